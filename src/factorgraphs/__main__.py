@@ -1,0 +1,5 @@
+import sys
+
+from factorgraphs.cli import main
+
+sys.exit(main())

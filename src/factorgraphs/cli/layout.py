@@ -1,0 +1,26 @@
+"""Plain-text tables."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+_BAR_WIDTH = 20
+
+
+def printable(text: str) -> str:
+    """Control characters as escapes, so that a name in a file cannot steer the terminal."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def table(rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [min(max(map(len, column)), 40) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def probability(p: float) -> str:
+    """Six decimals, but never a plain zero for something possible."""
+    return f"{p:.6f}" if p == 0 or p >= 1e-4 else f"{p:.2e}"
+
+
+def bar(p: float) -> str:
+    return "#" * round(p * _BAR_WIDTH)

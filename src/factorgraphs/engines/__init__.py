@@ -1,0 +1,1 @@
+"""The numerical engines. They work on flat arrays and know no names."""

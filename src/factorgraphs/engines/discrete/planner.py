@@ -1,0 +1,298 @@
+"""Decide how to answer one question for the evidence at hand.
+
+A general program takes evidence on any variable as a likelihood, and is reused while that is cheaper than
+planning anew. Otherwise the problem is reduced by the evidence and gets an order of its own. The choice
+depends on the graph, the question and the evidence alone, so equal calls give equal answers.
+
+Costs are counted in table entries.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from factorgraphs.arrays import Flags, Floats, Ints, Ragged, chain, singletons, starts
+from factorgraphs.engines.discrete.program import MOST_ENTRIES, Program, Terms, build_program
+from factorgraphs.engines.discrete.reduction import (
+    Domains,
+    Reduced,
+    Zeros,
+    drop_barren,
+    full_domains,
+    prune_states,
+)
+from factorgraphs.engines.discrete.tables import Tables
+from factorgraphs.errors import TooLarge
+from factorgraphs.model.evidence import NO_SOFT, Evidence
+from factorgraphs.runtime import limits
+from factorgraphs.runtime.kernels import ready
+from factorgraphs.structure.buckets import BucketTree, width
+from factorgraphs.structure.search import Search, find_tree
+
+NO_IDS = np.empty(0, np.int64)
+NO_QUERIES = singletons(NO_IDS)
+NO_EVIDENCE = Evidence(NO_IDS, np.empty((0, 1), np.int32))
+
+_EFFORT = 0.06
+"""Search steps for each entry of predicted work: about a fifth of the time."""
+_SMALL_GRAPH = 20_000
+
+
+class Question(NamedTuple):
+    queries: Ragged = NO_QUERIES
+    """The scopes whose marginals are wanted."""
+    maximised: Flags | None = None
+    traced: bool = False
+    """Whether states will be chosen bucket by bucket afterwards."""
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """A reduced problem and its tree. No table has been allocated."""
+
+    reduced: Reduced
+    tree: BucketTree
+    fixed_entries: float
+    """The likelihoods and answers in the workspace."""
+
+    @property
+    def work(self) -> float:
+        return self.tree.work
+
+    @cached_property
+    def largest(self) -> float:
+        return float(self.tree.entries.max(initial=1))
+
+    @cached_property
+    def memory(self) -> float:
+        """Bytes for one lane: the messages, scratch for one node's children, and the index patterns."""
+        entries, parent = self.tree.entries, self.tree.parent
+        scratch = max(np.bincount(parent + 1, entries)[1:].max(initial=0), self.largest)
+        patterns = self.work / 128 if self.work < np.inf else 0
+        return float(8 * (self.fixed_entries + entries.sum() + len(entries) + scratch + patterns))
+
+
+class Schedule(NamedTuple):
+    analysis: Analysis
+    program: Program
+    log_scale: float
+    """What was divided out of the tables."""
+
+
+class Planner:
+    def __init__(
+        self, tables: Tables, question: Question, search: Search, merge: bool, observed: Ints
+    ) -> None:
+        self.tables, self.question, self.observed = tables, question, observed
+        count = len(tables.cardinalities)
+        self._maximised = np.zeros(count, bool) if question.maximised is None else question.maximised
+        self._search = search if question.maximised is None else search.with_last(question.maximised)
+        self._merge = merge and not question.traced
+        self._needed = self._maximised.copy()
+        self._needed[question.queries.items] = True
+        queries = question.queries
+        self._are_marginals = len(queries.items) == len(queries.start) - 1
+        self._joints = NO_QUERIES if self._are_marginals else queries
+        self._may_split = search.is_free and self._are_marginals and bool((tables.wiring.child >= 0).any())
+
+        sizes = np.multiply.reduceat(tables.cardinalities[queries.items].astype(float), queries.start[:-1])
+        limits.require(16 * sizes.sum(), "The answer")
+        self.answer_start = starts(sizes.astype(np.int64))
+        answers = tables.state_start[-1] + self.answer_start
+        self._terms = Terms(
+            chain(tables.wiring.scopes, singletons(np.arange(count)), queries),
+            np.concatenate([tables.offset, tables.state_start[:-1], answers]),
+            tables.low,
+            int(answers[-1]),
+        )
+        self._size = count + len(tables.wiring.scopes.items)
+        self._general_schedules: dict[int, Schedule] = {}
+
+    @property
+    def planning_cost(self) -> float:
+        """The time to plan for one case, in table entries."""
+        return 25_000 + 50 * self._size
+
+    @cached_property
+    def _possible_states(self) -> Domains:
+        everything = full_domains(self.tables.cardinalities, self.tables.state_start)
+        return self._prune(everything, NO_EVIDENCE, check_all=True) or everything
+
+    def _prune(self, domains: Domains, case: Evidence, check_all: bool = False) -> Domains | None:
+        tables = self.tables
+        zeros = Zeros(tables.values, tables.offset, tables.has_zero)
+        possible, pruned = ready(prune_states, 20 * self._size + len(tables.values))(
+            tables.wiring, zeros, domains, case.variables, case.codes, case.soft or NO_SOFT, check_all
+        )
+        return pruned if possible else None
+
+    def _analyse(
+        self, domains: Domains, needed: Flags, hints: list[Ints], least_tries: int, effort: float
+    ) -> Analysis:
+        reduced = ready(drop_barren, 10 * self._size)(self.tables.wiring, domains, needed, self._joints)
+        tree = find_tree(
+            reduced.links, reduced.domains.sizes, self._search, hints, least_tries=least_tries, effort=effort
+        )
+        return Analysis(reduced, tree, self._terms.messages_from)
+
+    def _analyse_for_reuse(self, domains: Domains, needed: Flags) -> Analysis:
+        return self._analyse(domains, needed, [], 2 if self._size < _SMALL_GRAPH else 0, _EFFORT)
+
+    def _needing(self, variables: Ints) -> Flags:
+        needed = self._needed.copy()
+        needed[variables] = True
+        return needed
+
+    @cached_property
+    def general(self) -> Analysis:
+        """For evidence on any variables."""
+        return self._analyse_for_reuse(self._possible_states, np.ones_like(self._needed))
+
+    @cached_property
+    def expected(self) -> Analysis:
+        """For hard evidence on the variables that the plan was told of, whatever their values."""
+        needed = self._needing(self.observed)
+        if not len(self.observed) and needed.all():
+            return self.general
+        sizes = self._possible_states.sizes.copy()
+        sizes[self.observed] = 1
+        return self._analyse_for_reuse(self._possible_states._replace(sizes=sizes), needed)
+
+    def for_columns(self, variables: Ints) -> Analysis:
+        """For evidence on any of these variables."""
+        needed = self._needing(variables)
+        if needed.all() or self.general.work <= self.planning_cost / 20:
+            return self.general
+        return self._analyse(self._possible_states, needed, [self.general.tree.order], 1, _EFFORT)
+
+    def schedule_lanes(self, analysis: Analysis, lanes: int) -> Schedule:
+        if analysis is not self.general:
+            return self._schedule(analysis, np.ones_like(self._needed), None, lanes)
+        if lanes not in self._general_schedules:
+            self._general_schedules[lanes] = self._schedule(analysis, np.ones_like(self._needed), None, lanes)
+        return self._general_schedules[lanes]
+
+    def schedule_case(self, case: Evidence, max_memory: float | None) -> list[Schedule]:
+        """Programs that between them answer every query. None at all if the evidence is impossible."""
+        general = self.general
+        if general.work <= self.planning_cost and fits(general, max_memory):
+            return [self.schedule_lanes(general, 1)]
+        parts = self.analyse_case(case, max_memory)
+        for part in parts:
+            if not fits(part, max_memory):
+                raise too_large(part, max_memory)
+        soft = np.zeros_like(self._needed)
+        soft[(case.soft or NO_SOFT).variables] = True
+        unanswered = np.ones(len(self.answer_start) - 1, bool)
+        schedules = []
+        for part in parts:
+            asked = unanswered.copy()
+            if len(parts) > 1:
+                dropped = np.zeros_like(soft)
+                dropped[self.tables.wiring.child[part.reduced.barren]] = True
+                unanswered &= dropped[self.question.queries.items]
+                asked &= ~unanswered
+            schedules.append(self._schedule(part, soft, asked, 1))
+        return schedules
+
+    def analyse_case(self, case: Evidence, max_memory: float | None) -> list[Analysis]:
+        domains = self._prune(self._possible_states, case)
+        if domains is None:
+            return []
+        hints = [self.general.tree.order] + ([self.expected.tree.order] if len(self.observed) else [])
+        needed = self._needing(case.touched())
+        parts = [self._analyse(domains, needed, hints, 0, 0)]
+        if self._may_split and (parts[0].work > 8 * self.planning_cost or not fits(parts[0], max_memory)):
+            parts = self._split_by_sinks(domains, case, parts[0], max_memory)
+        return [self._improve(part, max_memory) for part in parts]
+
+    def _improve(self, analysis: Analysis, max_memory: float | None) -> Analysis:
+        least_tries = 0 if fits(analysis, max_memory) or self._size > _SMALL_GRAPH else 3
+        if not least_tries and analysis.work * _EFFORT < 8 * self._size:
+            return analysis
+        reduced = analysis.reduced
+        tree = find_tree(
+            reduced.links,
+            reduced.domains.sizes,
+            self._search,
+            [analysis.tree.order],
+            least_tries=least_tries,
+            effort=_EFFORT,
+        )
+        return Analysis(reduced, tree, analysis.fixed_entries)
+
+    def _split_by_sinks(
+        self, domains: Domains, case: Evidence, whole: Analysis, max_memory: float | None
+    ) -> list[Analysis]:
+        """Answer groups of targets apart, where the ancestors of each group make a much narrower graph.
+
+        A sink is a target that no other target or observation descends from.
+        """
+        wiring = self.tables.wiring
+        evidence = np.zeros_like(self._needed)
+        evidence[case.touched()] = True
+        core = self._analyse(domains, evidence, [whole.tree.order], 0, 0)
+        degree = np.bincount(wiring.scopes.items[whole.reduced.active.repeat(np.diff(wiring.scopes.start))])
+        barren = wiring.child[core.reduced.barren[whole.reduced.active[core.reduced.barren]]]
+        sinks = np.sort(barren[degree[barren] == 1])
+        least_cost = 2 * (core.work + self.planning_cost)
+
+        def cost(parts: list[Analysis]) -> float:
+            return sum(p.work + self.planning_cost if fits(p, max_memory) else np.inf for p in parts)
+
+        def cheapest(sinks: Ints, together: Analysis) -> list[Analysis]:
+            if len(sinks) < 2 or cost([together]) < 2 * least_cost:
+                return [together]
+            parts: list[Analysis] = []
+            for half in np.array_split(sinks, 2):
+                needed = evidence.copy()
+                needed[half] = True
+                parts += cheapest(half, self._analyse(domains, needed, [together.tree.order], 0, _EFFORT / 8))
+                if cost(parts) >= 0.8 * cost([together]):
+                    return [together]
+            return parts
+
+        return cheapest(sinks, whole)
+
+    def _schedule(self, analysis: Analysis, likelihoods: Flags, asked: Flags | None, lanes: int) -> Schedule:
+        tables, reduced = self.tables, analysis.reduced
+        if asked is None:
+            asked = np.ones(len(self.answer_start) - 1, bool)
+        active = np.concatenate([reduced.active & self._has_variables, likelihoods, asked])
+        program = ready(build_program, 150 * self._size + analysis.work)(
+            self._terms, active, reduced.domains, analysis.tree, self._maximised, self._merge, lanes
+        )
+        return Schedule(analysis, program, float(self._log_scales[reduced.active].sum()))
+
+    @cached_property
+    def _has_variables(self) -> Flags:
+        return np.diff(self.tables.wiring.scopes.start) > 0
+
+    @cached_property
+    def _log_scales(self) -> Floats:
+        """A factor without variables is all scale, so it alone can bring a zero here."""
+        tables = self.tables
+        return np.where(tables.has_zero & ~self._has_variables, -np.inf, tables.log_peak)
+
+
+def fits(analysis: Analysis, max_memory: float | None, lanes: int = 1) -> bool:
+    needed = analysis.memory * lanes
+    in_range = analysis.work < 2.0**60 and analysis.largest * lanes <= MOST_ENTRIES
+    return in_range and needed <= limits.allowance(max_memory, needed)
+
+
+def too_large(analysis: Analysis, max_memory: float | None) -> TooLarge:
+    needed, allowed = analysis.memory, limits.allowance(max_memory)
+    about = "about" if analysis.work < np.inf else "at least"
+    limit = f"the limit is {limits.format_bytes(allowed)}"
+    if needed <= allowed:
+        limit = f"no message may pass {limits.format_bytes(8 * MOST_ENTRIES)}"
+    return TooLarge(
+        f"Exact inference needs {about} {limits.format_bytes(needed)}, and {limit}: the best elimination "
+        f"order found has width {'' if about == 'about' else 'at least '}{width(analysis.tree)}. "
+        "Observe more variables, ask for fewer targets, give a better order or raise max_memory.",
+        needed,
+        allowed,
+    )

@@ -1,0 +1,324 @@
+"""Turn a bucket tree into a flat program that the propagation kernel runs.
+
+A node multiplies its operands over the axes (eliminated variables, separator, lanes), and reduces the product
+to its message. Its own table is never stored. Lanes are the rows of a batch that are computed together.
+
+One workspace holds, in order: a likelihood for each state of each variable, the answers, each node's message
+followed by its scale, and scratch space. Each of these numbers stands once for every lane.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from factorgraphs.arrays import Codes, Flags, Ints, Ragged, Records
+from factorgraphs.engines.discrete.patterns import SIZE, STATES, STRIDE, find_pattern
+from factorgraphs.engines.discrete.reduction import Domains
+from factorgraphs.model.wiring import transpose
+from factorgraphs.runtime.kernels import kernel, leaf
+from factorgraphs.structure.buckets import BucketTree, grown
+
+OWN, MESSAGE, TABLE, LIKELIHOOD, QUERY = range(5)
+"""The kinds of operand, in the order that a node lists them."""
+
+MOST_ENTRIES = 2**31 - 1
+"""Offsets within one message are 32-bit."""
+
+_BLOCK = 1024
+_SMALLEST_BLOCK = 64
+
+NODE = np.dtype(
+    [
+        ("first", np.int64),  # Its operands are first to stop - 1.
+        ("stop", np.int64),
+        ("block", np.int64),  # Entries in a block, lanes included.
+        ("blocks", np.int64),
+        ("message", np.int64),  # Where its message starts in the workspace.
+        ("size", np.int64),  # Entries in its message, lanes included.
+        ("belief", np.int64),  # Where its parent gathers the separator's marginal, in the scratch space.
+        ("low", np.int32),  # The product of its tables is zero or at least 2 ** low.
+        ("bucket", np.int32),
+        ("is_root", np.bool_),
+        ("maximise", np.bool_),
+        ("outward", np.bool_),  # Whether a query lies in it or below it.
+    ],
+    align=True,
+)
+OPERAND = np.dtype(
+    [
+        ("base", np.int64),
+        ("pattern", np.int64),
+        ("source", np.int32),  # The child node of a message, or the variable of a likelihood.
+        ("kind", np.int32),
+    ],
+    align=True,
+)
+
+
+class Terms(NamedTuple):
+    """The tables, then a likelihood for each variable, then the queries: all C-ordered over declared states."""
+
+    scopes: Ragged
+    offset: Ints
+    """In the flat tables, or else in the workspace of one lane."""
+    low: Ints
+    """For each table."""
+    messages_from: int
+
+
+class Program(NamedTuple):
+    nodes: Records
+    operands: Records
+    patterns: Codes
+    state_start: Ints
+    answers: Ints
+    """Where each query that this program answers starts and stops, counted from the first query."""
+    lanes: int
+    scratch_from: int
+    workspace_size: int
+    block_size: int
+
+
+@kernel
+def build_program(
+    terms: Terms, active: Flags, domains: Domains, tree: BucketTree, maximised: Flags, merge: bool, lanes: int
+) -> Program:
+    """`merge` joins a bucket to its child when it has nothing else to multiply, which saves a message."""
+    count = len(tree.order)
+    # Members are numbered: a message for each bucket, then the terms. Those not in use go to a spare node.
+    home = np.empty(count + len(active), np.int64)
+    inputs = np.zeros(count, np.int64)
+    _find_homes(terms, active, domains.sizes, tree, home, inputs)
+    node_of, last_bucket = np.empty(count, np.int64), np.empty(count, np.int64)
+    node_count, member_count = _number_nodes(tree, inputs, merge, home, node_of, last_bucket)
+    members = transpose(Ragged(np.arange(len(home) + 1), home), count + 1)
+
+    nodes = np.empty(node_count, NODE)
+    operands = np.empty(node_count + member_count, OPERAND)
+    layout = _Layout(terms, domains, tree, node_of, last_bucket, members, lanes)
+    scratch_from, scratch, block_size = _lay_out_nodes(layout, maximised, nodes)
+    pool = _Pool(np.empty(1 << 14, np.int32), np.zeros(2, np.int64), np.zeros(1024, np.int64))
+    axes, axis_of = np.empty((80, 3), np.int64), np.empty(count, np.int64)
+    while not _lay_out_operands(layout, nodes, operands, pool, axes, axis_of):
+        pool = _Pool(grown(pool.patterns, pool.progress[_END]), pool.progress, pool.recent)
+    return Program(
+        nodes,
+        operands,
+        pool.patterns[: pool.progress[_END]],
+        domains.start,
+        _list_answers(terms, active, domains.start),
+        lanes,
+        scratch_from,
+        scratch_from + scratch,
+        block_size,
+    )
+
+
+class _Layout(NamedTuple):
+    terms: Terms
+    domains: Domains
+    tree: BucketTree
+    node_of: Ints
+    last_bucket: Ints
+    members: Ragged
+    lanes: int
+
+
+class _Pool(NamedTuple):
+    patterns: Codes
+    progress: Ints
+    recent: Ints
+
+
+_END, _NODES_DONE = range(2)
+
+
+@leaf
+def _find_homes(terms: Terms, active: Flags, sizes: Ints, tree: BucketTree, home: Ints, inputs: Ints) -> None:
+    """Send each term to the bucket of its first free variable; with none free, to that of its last."""
+    count, scopes = len(tree.order), terms.scopes
+    for bucket in range(count):
+        parent = tree.parent[bucket]
+        home[bucket] = parent if parent >= 0 else count
+        if parent >= 0:
+            inputs[parent] += 1
+    for term in range(len(active)):
+        bucket = count
+        if active[term]:
+            for k in range(scopes.start[term], scopes.start[term + 1]):
+                if sizes[scopes.items[k]] > 1:
+                    bucket = min(bucket, tree.position[scopes.items[k]])
+            if bucket == count:
+                bucket = tree.position[scopes.items[scopes.start[term + 1] - 1]]
+            if term < len(terms.low):
+                inputs[bucket] += 1
+        home[count + term] = bucket
+
+
+@leaf
+def _number_nodes(
+    tree: BucketTree, inputs: Ints, merge: bool, home: Ints, node_of: Ints, last_bucket: Ints
+) -> tuple[int, int]:
+    """Give buckets their nodes, and turn `home` from buckets into nodes. Returns the nodes and members."""
+    count, start = len(tree.order), tree.separators.start
+    for bucket in range(count):
+        node_of[bucket] = -1
+    nodes = 0
+    for bucket in range(count):
+        if node_of[bucket] < 0:
+            node_of[bucket] = nodes
+            nodes += 1
+        last_bucket[node_of[bucket]] = bucket
+        parent = tree.parent[bucket]
+        if merge and parent >= 0 and inputs[parent] == 1:
+            if start[bucket + 1] - start[bucket] == start[parent + 1] - start[parent] + 1:
+                node_of[parent] = node_of[bucket]
+                home[bucket] = count
+    members = 0
+    for member in range(len(home)):
+        if home[member] < count:
+            home[member] = node_of[home[member]]
+            members += 1
+    return nodes, members
+
+
+@leaf
+def _lay_out_nodes(layout: _Layout, maximised: Flags, nodes: Records) -> tuple[int, int, int]:
+    """Returns where the scratch space starts, its size, and the largest block."""
+    terms, domains, tree, node_of, last_bucket, members, lanes = layout
+    count = len(tree.order)
+    end = terms.messages_from * lanes
+    operand = scratch = largest_block = number = 0
+    for bucket in range(count):
+        if node_of[bucket] < number:
+            continue
+        node = nodes[number]
+        node["bucket"] = bucket
+        node["first"] = operand
+        node["stop"] = operand = operand + 1 + members.start[number + 1] - members.start[number]
+        node["message"] = end
+        node["size"] = int(tree.entries[last_bucket[number]]) * lanes
+        node["is_root"] = tree.parent[last_bucket[number]] < 0
+        node["maximise"] = maximised[tree.order[bucket]]
+        node["belief"] = 0
+        end += node["size"] + lanes
+
+        block, blocks = lanes, 1
+        for k in range(tree.separators.start[bucket + 1], tree.separators.start[bucket] - 1, -1):
+            axis = bucket if k == tree.separators.start[bucket] else tree.separators.items[k - 1]
+            size = domains.sizes[tree.order[axis]]
+            if blocks == 1 and (block * size <= _BLOCK or block < _SMALLEST_BLOCK):
+                block *= size
+            else:
+                blocks *= size
+        node["block"], node["blocks"] = block, blocks
+
+        low = beliefs = 0
+        outward = False
+        for member in members.items[members.start[number] : members.start[number + 1]]:
+            if member < count:
+                child = nodes[node_of[member]]
+                if child["outward"]:
+                    child["belief"] = beliefs
+                    beliefs += child["size"]
+                    outward = True
+            elif member - count < len(terms.low):
+                low += terms.low[member - count]
+            elif member - count >= len(terms.low) + count:
+                outward = True
+        node["low"], node["outward"] = max(low, -100_000), outward
+        scratch = max(scratch, beliefs, node["size"])
+        largest_block = max(largest_block, block)
+        number += 1
+    return end, scratch, largest_block
+
+
+@leaf
+def _lay_out_operands(
+    layout: _Layout, nodes: Records, operands: Records, pool: _Pool, all_axes: Ints, axis_of: Ints
+) -> bool:
+    """Go on from the last finished node. False if the pool of patterns is full."""
+    _, domains, tree, _, last_bucket, members, lanes = layout
+    for number in range(pool.progress[_NODES_DONE], len(nodes)):
+        pool.progress[_NODES_DONE] = number
+        node = nodes[number]
+        bucket = node["bucket"]
+        first = tree.separators.start[bucket]
+        variables = 1 + tree.separators.start[bucket + 1] - first
+        axes = all_axes[: variables + (1 if lanes > 1 else 0)]
+        for axis in range(variables):
+            variable = tree.order[tree.separators.items[first + axis - 1] if axis else bucket]
+            axis_of[variable] = axis
+            axes[axis, SIZE] = domains.sizes[variable]
+        all_axes[variables, SIZE] = lanes
+        inner_from, blocks = 0, 1
+        while blocks < node["blocks"]:
+            blocks *= axes[inner_from, SIZE]
+            inner_from += 1
+
+        for i in range(node["stop"] - node["first"]):
+            member = members.items[members.start[number] + i - 1] if i else last_bucket[number]
+            for axis in range(len(axes)):
+                axes[axis, STRIDE], axes[axis, STATES] = 0, -1
+            all_axes[variables, STRIDE] = 1
+            operand = operands[node["first"] + i]
+            if member < len(tree.order):
+                _address_message(layout, member, axes, axis_of)
+                operand["kind"] = MESSAGE if i else OWN
+                operand["source"] = layout.node_of[member]
+                operand["base"] = nodes[layout.node_of[member]]["message"]
+            else:
+                _address_term(layout, member - len(tree.order), axes, axis_of, operand)
+                all_axes[variables, STRIDE] = 0 if operand["kind"] == TABLE else 1
+            operand["pattern"], pool.progress[_END] = find_pattern(
+                axes, inner_from, domains.kept, pool.patterns, pool.progress[_END], pool.recent
+            )
+            if operand["pattern"] < 0:
+                return False
+    return True
+
+
+@leaf
+def _address_message(layout: _Layout, bucket: int, axes: Ints, axis_of: Ints) -> None:
+    """A message is C-ordered over the kept states of its separator."""
+    tree, stride = layout.tree, layout.lanes
+    for k in range(tree.separators.start[bucket + 1] - 1, tree.separators.start[bucket] - 1, -1):
+        axis = axis_of[tree.order[tree.separators.items[k]]]
+        axes[axis, STRIDE] = stride
+        stride *= axes[axis, SIZE]
+
+
+@leaf
+def _address_term(layout: _Layout, term: int, axes: Ints, axis_of: Ints, operand: Records) -> None:
+    """A term keeps all its declared states, so fixed variables move its base and pruned ones skip."""
+    scopes, domains = layout.terms.scopes, layout.domains
+    variable = term - len(layout.terms.low)
+    operand["kind"] = TABLE if variable < 0 else LIKELIHOOD if variable < len(domains.sizes) else QUERY
+    operand["source"] = variable
+    stride = 1 if variable < 0 else layout.lanes
+    base = layout.terms.offset[term] * stride
+    for k in range(scopes.start[term + 1] - 1, scopes.start[term] - 1, -1):
+        variable = scopes.items[k]
+        first, size = domains.start[variable], domains.sizes[variable]
+        lowest = domains.kept[first]
+        if size > 1:
+            axes[axis_of[variable], STRIDE] = stride
+        if domains.kept[first + size - 1] - lowest == size - 1:
+            base += stride * lowest
+        else:
+            axes[axis_of[variable], STATES] = first
+        stride *= domains.start[variable + 1] - first
+    operand["base"] = base
+
+
+@kernel
+def _list_answers(terms: Terms, active: Flags, state_start: Ints) -> Ints:
+    first = len(terms.low) + len(state_start) - 1
+    answers = np.empty((len(active) - first, 2), np.int64)
+    count = 0
+    for term in range(first, len(active)):
+        if active[term]:
+            answers[count, 0] = terms.offset[term] - state_start[-1]
+            answers[count, 1] = terms.offset[term + 1] - state_start[-1]
+            count += 1
+    return answers[:count]

@@ -1,0 +1,78 @@
+"""From a file to text, and from text to numbers."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from factorgraphs.arrays import Floats
+from factorgraphs.errors import FormatError
+from factorgraphs.runtime.limits import format_bytes
+
+COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
+MAX_TEXT_BYTES = 500_000_000
+"""After decompression."""
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    """The file's text, with every line ending as a newline."""
+    from charset_normalizer import from_bytes
+
+    decoded = from_bytes(_read_bytes(path), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
+    if decoded is None:
+        raise FormatError("this is not text in UTF-8, UTF-16 or Windows-1252.")
+    text = str(decoded)
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def _read_bytes(path: str | os.PathLike[str]) -> bytes:
+    from xopen import xopen
+
+    chunks, size = [], 0
+    with Path(path).open("rb") as file:
+        try:
+            with xopen(file, "rb", threads=0) as stream:
+                while size <= MAX_TEXT_BYTES and (chunk := stream.read(1 << 20)):
+                    chunks.append(chunk)
+                    size += len(chunk)
+        except Exception as error:  # Each decompressor has error types of its own.
+            raise FormatError(f"the file is damaged or cut short ({error}).") from None
+    if size > MAX_TEXT_BYTES:
+        raise FormatError(f"the text is longer than the limit of {format_bytes(MAX_TEXT_BYTES)}.")
+    return b"".join(chunks)
+
+
+def line_of(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1
+
+
+def excerpt(text: str) -> str:
+    """The start of some text, quoted, for a message."""
+    line = text.strip().partition("\n")[0]
+    return repr(line if len(line) <= 40 else line[:40] + "...")
+
+
+class NotANumber(ValueError):
+    def __init__(self, index: int, word: str) -> None:
+        super().__init__(f"expected a number that is finite and not negative, found {excerpt(word)}.")
+        self.index = index
+
+
+def weights(words: Sequence[str]) -> Floats:
+    """Raises `NotANumber` for the first word that is no finite, non-negative number."""
+    try:
+        values = np.array(words, np.float64)
+    except ValueError:
+        values = np.array([_number_or_nan(word) for word in words])
+    if len(values) and not (values.min() >= 0 and values.max() < np.inf):
+        index = int(np.argmin((values >= 0) & (values < np.inf)))
+        raise NotANumber(index, words[index])
+    return values
+
+
+def _number_or_nan(word: str) -> float:
+    try:
+        return float(word)
+    except ValueError:
+        return np.nan

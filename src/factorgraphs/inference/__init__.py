@@ -1,0 +1,1 @@
+"""The verbs: they read evidence, call an engine and label what it returns."""

@@ -1,0 +1,262 @@
+"""A graph's reusable analysis, and the queries that it answers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from factorgraphs.arrays import Flags, Floats, Ints, Ragged, singletons
+from factorgraphs.engines.discrete.exact import ExactEngine
+from factorgraphs.engines.discrete.execution import Resources, Run
+from factorgraphs.engines.discrete.planner import Analysis, Planner, Question, fits
+from factorgraphs.engines.discrete.tables import Tables
+from factorgraphs.errors import ModelError
+from factorgraphs.inference.conflicts import impossible_evidence
+from factorgraphs.model.assignments import Samples, Solution
+from factorgraphs.model.evidence import Evidence, read_evidence
+from factorgraphs.model.graph import FactorGraph
+from factorgraphs.model.methods import JunctionTree, Method, as_method
+from factorgraphs.model.posterior import Posterior
+from factorgraphs.model.selection import Selection
+from factorgraphs.model.variables import Keys
+from factorgraphs.runtime import kernels, limits
+from factorgraphs.runtime.threads import Progress, thread_count
+from factorgraphs.structure import buckets
+from factorgraphs.structure.search import read_order
+
+OnImpossible: TypeAlias = Literal["raise", "flag"]
+Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
+
+_SEARCH_BYTES = 64e6
+"""The most memory spent on finding which observations conflict."""
+
+
+class Clique(NamedTuple):
+    """A node of the junction tree. `parent` is a place in `Plan.cliques`, and None for a root."""
+
+    variables: tuple[str, ...]
+    separator: tuple[str, ...]
+    parent: int | None
+
+
+class Plan:
+    """Made by `plan`. It is safe to share among threads, and later edits of the graph do not reach it.
+
+    `width`, `memory`, `order` and `cliques` describe `infer` with evidence on the `observed` variables.
+    A query takes any evidence, and often needs less, since it also drops the states that are ruled out.
+    """
+
+    def __init__(
+        self,
+        graph: FactorGraph,
+        observed: Keys | None = None,
+        targets: Keys | None = None,
+        method: Method | str | None = None,
+        max_memory: float | str | None = None,
+    ) -> None:
+        if not isinstance(graph, FactorGraph):
+            raise ModelError(f"Inference takes a FactorGraph, not {type(graph).__name__}.")
+        snapshot = graph.snapshot()
+        self.method = as_method(method)
+        self._catalog = catalog = snapshot.catalog
+        self._max_memory = limits.parse_bytes(max_memory)
+        derived = snapshot.derived
+        self._everything = derived.get(Selection, lambda: Selection(catalog, None))
+        self._targets = self._everything if targets is None else Selection(catalog, targets, "targets")
+        tables = derived.get(Tables, lambda: Tables(snapshot))
+        ids = catalog.flat_ids(() if observed is None else observed)
+        merge = isinstance(self.method, JunctionTree)
+        self._engine = derived.get(
+            (self.method, ids.tobytes()),
+            lambda: ExactEngine(tables, read_order(catalog, self.method.order), merge, ids),
+        )
+
+    def infer(
+        self,
+        evidence: Any = None,
+        *,
+        on_impossible: OnImpossible = "raise",
+        threads: int | None = None,
+        progress: Progress = None,
+    ) -> Posterior:
+        """The marginals of the targets. See `factorgraphs.infer`."""
+        observations, resources = self._begin(evidence, threads, progress)
+        run = Run(self._marginals, observations, resources)
+        impossible = self._check(observations, run.log_z, on_impossible)
+        if impossible is not None:
+            run.probs[:, impossible] = np.nan
+        source = _Joints(self._engine, observations, Resources(self._max_memory, threads))
+        return Posterior(self._targets, run.probs, run.log_z, self.method.name, observations.layout, source)
+
+    def most_probable(
+        self,
+        evidence: Any = None,
+        *,
+        over: Keys | None = None,
+        on_impossible: OnImpossible = "raise",
+        threads: int | None = None,
+        progress: Progress = None,
+    ) -> Solution:
+        """The joint mode. See `factorgraphs.most_probable`."""
+        observations, resources = self._begin(evidence, threads, progress)
+        chosen, maximised = self._over(over)
+        scores, states = self._engine.mode(maximised, observations, resources)
+        impossible = self._check(observations, scores, on_impossible)
+        if impossible is not None:
+            states[:, impossible] = -1
+        return Solution(chosen, states, scores, self.method.name, observations.layout)
+
+    def k_best(
+        self, k: int, evidence: Any = None, *, over: Keys | None = None, progress: Progress = None
+    ) -> list[Solution]:
+        """The `k` most probable assignments. See `factorgraphs.k_best`."""
+        case, resources = self._begin(evidence, None, progress)
+        if case.layout:
+            raise ModelError("k_best takes one case, as a dict. most_probable takes a frame.")
+        chosen, maximised = self._over(over)
+        ranked = self._engine.best(_count(k, "k", 1), maximised, case, resources)
+        self._check(case, np.array([ranked[0][0] if ranked else -np.inf]), "raise")
+        solutions = [
+            Solution(chosen, states, np.array([score]), self.method.name, None) for score, states in ranked
+        ]
+        for solution in solutions:
+            solution.optimal = solution.log_score == solutions[0].log_score
+        return solutions
+
+    def sample(
+        self,
+        n: int,
+        evidence: Any = None,
+        *,
+        rng: Seed = None,
+        on_impossible: OnImpossible = "raise",
+        progress: Progress = None,
+    ) -> Samples:
+        """`n` exact draws from the posterior. See `factorgraphs.sample`."""
+        observations, resources = self._begin(evidence, None, progress)
+        log_z, states = self._engine.sample(
+            _count(n, "n", 0), np.random.default_rng(rng), observations, resources
+        )
+        impossible = self._check(observations, log_z, on_impossible)
+        if impossible is not None:
+            states[:, impossible] = -1
+        return Samples(self._everything, states, self.method.name, observations.layout)
+
+    def conditionals(self) -> list[tuple[tuple[str, ...], Floats]]:
+        """The model as a product of conditional tables, each with its variables, the child last."""
+        nothing, resources = self._begin(None, None, None)
+        log_z, found = self._engine.conditionals(resources)
+        self._check(nothing, log_z, "raise")
+        return [(tuple(self._catalog.names(scope)), probs) for scope, probs in found]
+
+    def _begin(self, evidence: Any, threads: int | None, progress: Progress) -> tuple[Evidence, Resources]:
+        kernels.count_query()
+        resources = Resources(self._max_memory, None if threads is None else thread_count(threads), progress)
+        return read_evidence(self._catalog, evidence), resources
+
+    def _over(self, over: Keys | None) -> tuple[Selection, Flags]:
+        chosen = self._everything if over is None else Selection(self._catalog, over, "over")
+        maximised = np.zeros(self._catalog.count, bool)
+        maximised[chosen.ids] = True
+        return chosen, maximised
+
+    def _check(self, evidence: Evidence, log_z: Floats, on_impossible: OnImpossible) -> Flags | None:
+        """Raise for impossible evidence, or else flag the rows that have it. None if there are none."""
+        if on_impossible not in ("raise", "flag"):
+            raise ModelError(f"on_impossible must be 'raise' or 'flag', not {on_impossible!r}.")
+        if (log_z[0] if len(log_z) == 1 else log_z.min(initial=0)) > -np.inf:
+            return None
+        if on_impossible == "flag" and evidence.layout:
+            return log_z == -np.inf  # type: ignore[no-any-return]
+        modest = Resources(min(_SEARCH_BYTES, limits.allowance(self._max_memory)))
+        raise impossible_evidence(
+            self._catalog, evidence, log_z, lambda e: self._engine.log_partition(e, modest)
+        )
+
+    @cached_property
+    def _marginals(self) -> Planner:
+        return self._engine.planner(Question(singletons(self._targets.ids)))
+
+    @property
+    def _analysis(self) -> Analysis:
+        return self._marginals.expected
+
+    @property
+    def width(self) -> int:
+        """The induced width: one less than the most variables in a clique."""
+        return buckets.width(self._analysis.tree)
+
+    @property
+    def memory(self) -> int:
+        """The bytes of working tables for one case."""
+        return int(self._analysis.memory)
+
+    @property
+    def entries(self) -> float:
+        """The entries of all the buckets' tables, to which time is proportional.
+
+        Infinite if the tree is too large even to list; `width` and `memory` are then lower bounds.
+        """
+        return self._analysis.work
+
+    @property
+    def fits(self) -> bool:
+        """Whether `memory` is within the limit."""
+        return fits(self._analysis, self._max_memory)
+
+    @property
+    def order(self) -> list[str]:
+        """The elimination order. Variables that are observed, fixed by zeros or barren are left out."""
+        order = self._analysis.tree.order
+        return list(self._catalog.names(order[self._analysis.reduced.domains.sizes[order] > 1]))
+
+    @cached_property
+    def cliques(self) -> list[Clique]:
+        """The junction tree, or forest, with children before their parents."""
+        tree, sizes = self._analysis.tree, self._analysis.reduced.domains.sizes
+        first = buckets.maximal_cliques(tree).tolist()
+        parent = tree.parent.tolist()
+        free = np.flatnonzero(sizes[tree.order] > 1).tolist()
+        last = [b for b in free if parent[b] < 0 or first[parent[b]] != first[b]]
+        place = {first[bucket]: i for i, bucket in enumerate(last)}
+        names = list(self._catalog.names(tree.order))
+        return [
+            Clique(
+                tuple(names[i] for i in (first[bucket], *tree.separators.row(first[bucket]))),
+                tuple(names[i] for i in tree.separators.row(bucket)),
+                None if parent[bucket] < 0 else place[first[parent[bucket]]],
+            )
+            for bucket in last
+        ]
+
+    def __repr__(self) -> str:
+        bound = "at least " if self.entries == np.inf else ""
+        verdict = "" if self.fits else ", which is too large"
+        return (
+            f"<Plan by {self.method.name} for {self._catalog.count:,} variables: "
+            f"width {bound}{self.width}, memory {bound}{limits.format_bytes(self.memory)}{verdict}>"
+        )
+
+
+@dataclass(slots=True)
+class _Joints:
+    """Lets a posterior answer `joint` later, for the same evidence."""
+
+    engine: ExactEngine
+    evidence: Evidence
+    resources: Resources
+
+    def joints(self, scopes: Ints) -> Floats:
+        kernels.count_query()
+        ragged = Ragged(np.arange(len(scopes) + 1) * scopes.shape[1], scopes.ravel())
+        run = Run(self.engine.planner(Question(ragged)), self.evidence, self.resources)
+        run.probs[:, run.log_z == -np.inf] = np.nan
+        return run.probs
+
+
+def _count(value: int, name: str, least: int) -> int:
+    if not isinstance(value, Integral) or value < least:
+        raise ModelError(f"{name} must be a whole number from {least} up, not {value!r}.")
+    return int(value)

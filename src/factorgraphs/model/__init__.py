@@ -1,0 +1,1 @@
+"""Variables, factors, evidence, options and results: plain data, with no inference."""

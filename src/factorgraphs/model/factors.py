@@ -1,0 +1,168 @@
+"""What every kind of factor provides, and the plain tables."""
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from factorgraphs.arrays import Floats, Ints
+from factorgraphs.errors import ModelError, listing
+from factorgraphs.model.variables import Scoped, Variable
+from factorgraphs.runtime import limits
+
+
+class Entries(NamedTuple):
+    """Tables shaped `(*batch, *states)`, whose batch axes broadcast to the factor's shape."""
+
+    array: Floats
+    are_logs: bool
+
+    def logs(self) -> Floats:
+        with np.errstate(divide="ignore"):
+            return self.array if self.are_logs else np.log(self.array)
+
+
+class Factor(Scoped, ABC):
+    """A group of like factors: one for each element of the broadcast scope. Factors never change."""
+
+    is_conditional = False
+    """Whether each table is a normalised distribution of the last variable given the others."""
+
+    @abstractmethod
+    def entries(self) -> Entries:
+        """The factor as tables."""
+
+    @property
+    def values(self) -> Floats:
+        """The tables, with axes in the order of the scope."""
+        entries = self.entries()
+        return np.exp(entries.array) if entries.are_logs else entries.array
+
+    @property
+    def log_values(self) -> Floats:
+        return self.entries().logs()
+
+    def table_numbers(self) -> Ints:
+        """For each factor of the group, which of the stored tables it uses."""
+        array = self.entries().array
+        batch = array.shape[: array.ndim - len(self.scope)]
+        return np.broadcast_to(np.arange(math.prod(batch)).reshape(batch), self.shape)
+
+    def __repr__(self) -> str:
+        return f"<{self.title}{f' of shape {self.shape}' if self.shape else ''}>"
+
+    def _checked(self, table: ArrayLike, are_logs: bool) -> Floats:
+        """A private, read-only copy of `table`, once its shape and numbers are known to be sound."""
+        array = numbers(table, self.title)
+        table_shape = self.table_shape
+        if array.shape != table_shape:
+            self._check_batch_axes(array.shape, table_shape)
+        if array.size and not (array.max() < math.inf and (are_logs or array.min() >= 0)):
+            index = tuple(np.argwhere(~(array < math.inf) | ((array < 0) & (not are_logs)))[0])
+            rule = "Logs must be finite or -inf" if are_logs else "Values must be finite and not negative"
+            raise ModelError(f"{self.title} has {array[index]} at {self._place(index, array.ndim)}. {rule}.")
+        array.flags.writeable = False
+        return array
+
+    def _check_batch_axes(self, shape: tuple[int, ...], table_shape: tuple[int, ...]) -> None:
+        split = max(len(shape) - len(table_shape), 0)
+        batch = shape[:split]
+        broadcasts = len(batch) <= len(self.shape) and all(
+            length in (1, wanted) for length, wanted in zip(batch[::-1], self.shape[::-1], strict=False)
+        )
+        if shape[split:] != table_shape or not broadcasts:
+            each = f", or {self.shape + table_shape} for a table each" if self.shape else ""
+            raise ModelError(f"{self.title} needs a table of shape {table_shape}{each}, not {shape}.")
+
+    def _place(self, index: Sequence[int], ndim: int) -> str:
+        """Leading indices into an array of `ndim` axes, in the user's names."""
+        split = ndim - len(self.scope)
+        parts = [f"table {list(map(int, index[:split]))}"] if split else []
+        for variable, state in zip(self.scope, index[split:], strict=False):
+            parts.append(f"{variable.name}={variable.declaration.domain.labels[state]}")
+        return ", ".join(parts)
+
+    def _configurations(self, variables: Sequence[Variable]) -> Iterable[tuple[Any, ...]]:
+        """Every combination of labels, the last variable's varying fastest."""
+        self._require_room()
+        return itertools.product(*(variable.declaration.domain.labels for variable in variables))
+
+    def _require_room(self) -> None:
+        limits.require(8 * math.prod(map(float, self.table_shape)), f"The table of {self.title}")
+
+    def _tabulate(self, function: Callable[..., Any]) -> Floats:
+        results = numbers([function(*states) for states in self._configurations(self.scope)], self.title)
+        if results.ndim > 1:
+            raise ModelError(f"The function of {self.title} must return one number.")
+        return results.reshape(self.table_shape)
+
+
+class Table(Factor):
+    """Non-negative weights, given as `values` or as natural logs.
+
+    Either may be an array whose last axes follow `scope`, or a function of the states.
+    """
+
+    def __init__(
+        self,
+        scope: Variable | Iterable[Variable],
+        values: ArrayLike | Callable[..., float] | None = None,
+        *,
+        log: ArrayLike | Callable[..., float] | None = None,
+    ) -> None:
+        super().__init__(scope)
+        given = log if values is None else values
+        if given is None or (values is not None and log is not None):
+            raise ModelError(f"{self.title} takes either values or log=.")
+        table = self._tabulate(given) if callable(given) else given
+        self._entries = Entries(self._checked(table, log is not None), log is not None)
+
+    def entries(self) -> Entries:
+        return self._entries
+
+
+class Indicator(Factor):
+    """A hard constraint: 1 where the states are allowed and 0 elsewhere.
+
+    `allowed` is a test on the states, or a list of the allowed tuples (of states, for one variable).
+    """
+
+    def __init__(
+        self, scope: Variable | Iterable[Variable], allowed: Callable[..., object] | Iterable[Any]
+    ) -> None:
+        super().__init__(scope)
+        if callable(allowed):
+            table = self._tabulate(lambda *states: bool(allowed(*states)))
+        else:
+            self._require_room()
+            table = np.zeros(self.table_shape)
+            for states in allowed:
+                table[state_positions(self.scope, states, self.title)] = 1
+        self._entries = Entries(self._checked(table, False), False)
+
+    def entries(self) -> Entries:
+        return self._entries
+
+
+def state_positions(variables: Sequence[Variable], states: Any, owner: str) -> tuple[int, ...]:
+    """The table index of one state for each variable. A single variable's needs no tuple."""
+    several = isinstance(states, tuple | list | np.ndarray)
+    if len(variables) == 1 and (not several or len(states) != 1):
+        states = (states,)
+    elif not several or len(states) != len(variables):
+        raise ModelError(f"{owner} needs one state for each of {len(variables)} variables, not {states!r}.")
+    return tuple(v.declaration.domain.position(s, v.name) for v, s in zip(variables, states, strict=True))
+
+
+def numbers(values: Any, owner: str) -> Floats:
+    """A fresh C-ordered array of doubles."""
+    try:
+        if isinstance(values, np.ndarray) and (values.dtype.kind == "c" or np.ma.is_masked(values)):
+            raise TypeError("complex and masked entries have no meaning here")
+        return np.array(values, np.float64, order="C")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ModelError(f"{owner} needs a rectangular array of real numbers: {error}") from None

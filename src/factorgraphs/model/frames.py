@@ -1,0 +1,75 @@
+"""The little that the library needs from pandas and polars. Neither is imported until a frame is made."""
+
+import importlib
+import sys
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from factorgraphs.errors import ModelError
+
+Library: TypeAlias = Literal["pandas", "polars"]
+_LIBRARIES: tuple[Library, ...] = ("pandas", "polars")
+
+
+class Layout(NamedTuple):
+    """What a result needs to look like the frame it came from."""
+
+    library: Library
+    labels: Any
+    """A pandas frame's index."""
+
+    def row_name(self, row: int) -> str:
+        label = row if self.labels is None else self.labels[row]
+        return f"Row {row}" if str(label) == str(row) else f"Row {row} (index {label})"
+
+
+def layout_of(frame: Any) -> Layout | None:
+    for library in _LIBRARIES:
+        if library in sys.modules and isinstance(frame, sys.modules[library].DataFrame):
+            return Layout(library, frame.index if library == "pandas" else None)
+    return None
+
+
+def factorize(frame: Any, column: int) -> tuple[NDArray[np.integer[Any]], list[Any]]:
+    """A column's distinct values, and which of them each cell holds (-1 where it is null)."""
+    if hasattr(frame, "iloc"):
+        try:
+            which, distinct = frame.iloc[:, column].factorize()
+        except TypeError as error:
+            raise ModelError(f"The column {frame.columns[column]!r} must hold states: {error}.") from None
+        return which, distinct.tolist()
+    import polars as pl
+
+    series = frame.to_series(column)
+    if series.dtype == pl.Object or series.dtype.is_nested():
+        return np.arange(len(series)), series.to_list()
+    if series.null_count() == len(series):
+        return np.full(len(series), -1), []
+    if series.dtype in (pl.String, pl.Categorical, pl.Enum):
+        labels = series.drop_nulls().unique().cast(pl.String)
+        numbered = series.cast(pl.String).cast(pl.Enum(labels)).to_physical().cast(pl.Int32)
+    else:
+        labels = series.drop_nulls().unique()
+        numbered = series.replace_strict(labels, range(len(labels)), return_dtype=pl.Int32)
+    return numbered.fill_null(-1).to_numpy(), labels.to_list()
+
+
+def make_frame(columns: Mapping[str, Any], layout: Layout | None, library: Library | None) -> Any:
+    """A frame of the library asked for, or else of the evidence's, or else of one that is installed."""
+    if library is None:
+        library = layout.library if layout else next((n for n in _LIBRARIES if find_spec(n)), "pandas")
+    if library not in _LIBRARIES:
+        raise ModelError(f"library must be 'pandas' or 'polars', not {library!r}.")
+    if not find_spec(library):
+        raise ImportError(f"to_frame needs {library}: pip install {library}")
+    module = importlib.import_module(library)
+    if library == "pandas":
+        return module.DataFrame(columns, index=layout and layout.labels)
+    plain = {
+        k: v.tolist() if getattr(v, "dtype", None) == np.dtype(object) else v for k, v in columns.items()
+    }
+    return module.DataFrame(plain, strict=False)

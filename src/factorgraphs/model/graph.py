@@ -1,0 +1,188 @@
+"""The one model type."""
+
+import math
+from collections.abc import Hashable, Iterable, Mapping
+from numbers import Integral
+from typing import Any, TypeVar
+
+import numpy as np
+
+from factorgraphs.errors import ModelError, listing
+from factorgraphs.model import editing
+from factorgraphs.model.categorical import Categorical
+from factorgraphs.model.evidence import read_case
+from factorgraphs.model.factors import Factor, Table
+from factorgraphs.model.snapshot import Snapshot
+from factorgraphs.model.states import States
+from factorgraphs.model.variables import Catalog, Declaration, Key, Keys, Variable, as_keys
+from factorgraphs.model.wiring import Group, components, relevant_factors
+from factorgraphs.runtime import limits
+
+AnyFactor = TypeVar("AnyFactor", bound=Factor)
+
+
+class FactorGraph:
+    """Named variables, and factors whose product is their unnormalised distribution."""
+
+    def __init__(self) -> None:
+        self._catalog = Catalog()
+        self._groups: dict[Factor, list[Group]] = {}  # A factor that is added twice counts twice.
+        self._snapshot: Snapshot | None = None
+
+    def discrete(
+        self, name: str, states: int | Iterable[Hashable], shape: int | Iterable[int] = ()
+    ) -> Variable:
+        """Declare a variable, or an array of them. A count `n` gives the states 0 to n - 1."""
+        if not isinstance(name, str) or not name:
+            raise ModelError(f"A variable's name must be text, not {name!r}.")
+        return self._declare(Declaration(name, States(states, name), _as_shape(shape, name)))
+
+    def _declare(self, declaration: Declaration) -> Variable:
+        self._snapshot = None
+        return self._catalog.declare(declaration)
+
+    def add(self, factor: AnyFactor) -> AnyFactor:
+        """Multiply a factor, or a group of them, into the model. Returns it, for later edits."""
+        if not isinstance(factor, Factor):
+            raise ModelError(f"add takes a factor, such as a Table or Categorical, not {factor!r}.")
+        group = Group(factor, self._catalog.scope_ids(factor))
+        self._groups.setdefault(factor, []).append(group)
+        self._snapshot = None
+        return factor
+
+    def remove(self, factor: Factor) -> None:
+        """Take out a factor that `add` returned or `factors` lists."""
+        self._replace([factor], [])
+
+    def merge(self, *factors: Factor) -> Table:
+        """Replace factors by their product. The distribution stays as it is."""
+        if not factors:
+            raise ModelError("merge needs at least one factor.")
+        merged = editing.product(factors)
+        self._replace(factors, [merged])
+        return merged
+
+    def split(self, factor: Factor, *scopes: Keys) -> list[Table]:
+        """Replace a factor by tables over `scopes` (default: its single variables) with the same product."""
+        wanted = [[self._catalog.resolve(key) for key in as_keys(scope)] for scope in scopes or factor.scope]
+        parts = editing.factorise(factor, wanted)
+        self._replace([factor], parts)
+        return parts
+
+    def _replace(self, old: Iterable[Factor], new: Iterable[Factor]) -> None:
+        """Swap factors, or change nothing if any of it fails."""
+        old = list(old)
+        for factor in old:
+            if not isinstance(factor, Factor) or len(self._groups.get(factor, ())) < old.count(factor):
+                raise ModelError(f"{factor!r} is not in this graph.")
+        for factor in new:
+            self.add(factor)
+        for factor in old:
+            self._groups[factor].pop()
+            if not self._groups[factor]:
+                del self._groups[factor]
+        self._snapshot = None
+
+    def copy(self) -> "FactorGraph":
+        """An independent graph. The variables and factors of this one serve for it too."""
+        twin = FactorGraph()
+        twin._catalog = self._catalog.copy()
+        twin._groups = {factor: groups.copy() for factor, groups in self._groups.items()}
+        return twin
+
+    __copy__ = copy
+
+    def do(self, interventions: Mapping[Any, Any]) -> "FactorGraph":
+        """A new graph in which these variables are set from outside, and so cut from their parents."""
+        if not self.is_directed():
+            raise ModelError(
+                "do needs a directed graph: one conditional for each variable, and nothing else."
+            )
+        settings = read_case(self._catalog, interventions)
+        if settings.soft is not None:
+            raise ModelError("An intervention sets a state. For a random one, replace the Categorical.")
+        chosen = dict(zip(settings.variables.tolist(), settings.codes[:, 0].tolist(), strict=True))
+        if len(chosen) < len(settings.variables):
+            raise ModelError("An intervention names the same variable twice.")
+        twin = self.copy()
+        for factor, ids in self.snapshot().groups:
+            untouched = ~np.isin(ids[:, -1], settings.variables).reshape(factor.shape)
+            if not untouched.all():
+                twin._replace(
+                    [factor], [editing.select_conditionals(factor, untouched)] if untouched.any() else []
+                )
+        for variable_id, state in chosen.items():
+            variable = self._catalog.element(variable_id)
+            twin.add(Categorical(variable, np.arange(variable.cardinality) == state))
+        return twin
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The declared variables and arrays, in order."""
+        return self._catalog.variables()
+
+    @property
+    def factors(self) -> list[Factor]:
+        """The factors and groups, in the order they were added."""
+        return [factor for factor, groups in self._groups.items() for _ in groups]
+
+    def __getitem__(self, name: Key) -> Variable:
+        return self._catalog.resolve(name)
+
+    def __contains__(self, name: object) -> bool:
+        variable = self._catalog.find(name.name if isinstance(name, Variable) else str(name))
+        return variable is not None and (
+            not isinstance(name, Variable) or name.declaration == variable.declaration
+        )
+
+    __iter__ = None
+
+    def is_directed(self) -> bool:
+        """Whether this is a Bayesian network: one conditional for each variable, and no other factor."""
+        child = self.snapshot().wiring.child
+        return np.array_equal(np.sort(child), np.arange(self._catalog.count))
+
+    def is_tree(self) -> bool:
+        """Whether no loop runs through variables and factors. Several separate trees count too."""
+        wiring = self.snapshot().wiring
+        links = len(wiring.scopes.items)
+        labels = components(wiring, np.ones(links, bool))
+        return links == len(labels) - len(np.unique(labels))
+
+    def independent(self, first: Keys, second: Keys, given: Keys = ()) -> bool:
+        """Whether the structure alone makes `first` independent of `second` once `given` is known.
+
+        This is d-separation on a directed graph, and separation on an undirected one.
+        """
+        wiring = self.snapshot().wiring
+        left, right, known = (self._catalog.flat_ids(keys) for keys in (first, second, given))
+        needed = np.zeros(self._catalog.count, bool)
+        needed[np.concatenate([left, right, known])] = True
+        active, _ = relevant_factors(wiring, needed)
+        labels = components(wiring, active[wiring.scopes.owners()] & ~np.isin(wiring.scopes.items, known))
+        return not np.isin(labels[np.setdiff1d(left, known)], labels[np.setdiff1d(right, known)]).any()
+
+    def snapshot(self) -> Snapshot:
+        """The graph as it is now, for plans. Raises `ModelError` on a directed cycle."""
+        if self._snapshot is None:
+            groups = [group for groups in self._groups.values() for group in groups]
+            self._snapshot = Snapshot(self._catalog.copy(), groups)
+        return self._snapshot
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_snapshot": None}
+
+    def __repr__(self) -> str:
+        factors = sum(math.prod(factor.shape) for factor in self.factors)
+        names = listing(variable.name for variable in self.variables)
+        return f"<FactorGraph of {self._catalog.count:,} variables ({names}) and {factors:,} factors>"
+
+
+def _as_shape(shape: int | Iterable[int], name: str) -> tuple[int, ...]:
+    lengths = tuple(shape) if isinstance(shape, Iterable) else (shape,)
+    if not lengths:
+        return ()
+    if not all(isinstance(length, Integral) and length >= 0 for length in lengths):
+        raise ModelError(f"The shape of {name!r} must be made of whole numbers from 0 up, not {shape!r}.")
+    limits.require(8 * math.prod(map(float, lengths)), f"The array {name!r}")
+    return tuple(map(int, lengths))

@@ -1,0 +1,66 @@
+"""The variables that a result covers, and where each one's numbers lie."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from factorgraphs.arrays import Ints, starts
+from factorgraphs.errors import ModelError
+from factorgraphs.model.variables import Catalog, Keys, Variable
+
+
+class Selection:
+    """The chosen variables (default: all), each once, in the order given."""
+
+    def __init__(self, catalog: Catalog, keys: Keys | None, option: str = "") -> None:
+        self.catalog = catalog
+        self._option = option
+        if keys is None:
+            self.ids: Ints = np.arange(catalog.count)
+        else:
+            listed = catalog.flat_ids(keys)
+            self.ids = listed[np.sort(np.unique(listed, return_index=True)[1])]
+        self._is_everything = keys is None
+        self._state_start = np.full(catalog.count, -1)
+        self._state_start[self.ids] = starts(catalog.cardinalities()[self.ids])[:-1]
+        self._located: dict[object, tuple[Variable, slice]] = {}
+
+    def checked_ids(self, variable: Variable) -> Ints:
+        ids = self.catalog.ids(variable)
+        if not self._is_everything and (self._state_start[ids] < 0).any():
+            raise ModelError(f"{variable.name!r} is not in this result. Add it to {self._option}.")
+        return ids
+
+    def locate(self, key: object) -> tuple[Variable, slice | Ints]:
+        """A variable, and the index of its probabilities among those of all the chosen ones."""
+        if (known := self._located.get(key)) is not None:
+            return known
+        variable = self.catalog.resolve(key)
+        first = self._state_start[self.checked_ids(variable)]
+        if variable.shape:
+            return variable, first[..., None] + np.arange(variable.cardinality)
+        located = self._located[key] = variable, slice(int(first), int(first) + variable.cardinality)
+        return located
+
+    def covers(self, key: object) -> bool:
+        try:
+            self.checked_ids(self.catalog.resolve(key))
+        except ModelError:
+            return False
+        return True
+
+    def variables(self) -> Iterator[Variable]:
+        """Declared arrays whole where they are chosen whole, and otherwise their chosen elements."""
+        if self._is_everything:
+            yield from self.catalog.variables()
+            return
+        i = 0
+        while i < len(self.ids):
+            variable = self.catalog.element(int(self.ids[i]))
+            whole = self.catalog.declared[variable.declaration.name][0]
+            if variable.positions == 0 and np.array_equal(
+                self.ids[i : i + whole.size], self.catalog.ids(whole).flat
+            ):
+                variable = whole
+            yield variable
+            i += variable.size

@@ -1,0 +1,31 @@
+"""A graph at one moment: what plans are made from."""
+
+from collections.abc import Sequence
+
+from factorgraphs.errors import ModelError
+from factorgraphs.model.variables import Catalog
+from factorgraphs.model.wiring import Group, directed_cycle, wire
+from factorgraphs.runtime.recent import Recent
+
+
+class DirectedCycle(ModelError):
+    """Conditionals that depend on each other in a ring. `child` names a variable on it."""
+
+    child = ""
+
+
+class Snapshot:
+    """Variables and factors that no later edit can reach."""
+
+    def __init__(self, catalog: Catalog, groups: Sequence[Group]) -> None:
+        self.catalog = catalog
+        self.groups = groups
+        self.wiring = wire(groups, catalog.count)
+        self.derived = Recent()
+        """What higher floors have worked out from this snapshot, kept until the graph changes."""
+        if cycle := directed_cycle(self.wiring):
+            names = list(catalog.names(cycle if len(cycle) <= 12 else cycle[:11]))
+            path = " -> ".join(names if len(cycle) <= 12 else [*names, "...", names[0]])
+            error = DirectedCycle(f"The conditional of {names[0]!r} is part of a directed cycle: {path}.")
+            error.child = names[0]
+            raise error

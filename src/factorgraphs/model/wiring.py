@@ -1,0 +1,133 @@
+"""A graph's connections as flat arrays, and the questions that need nothing more."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from factorgraphs.arrays import Flags, Ints, Ragged, starts
+from factorgraphs.model.factors import Factor
+from factorgraphs.runtime.kernels import kernel, ready
+
+
+class Group(NamedTuple):
+    """A factor group in a graph, with one row of variable ids for each of its factors."""
+
+    factor: Factor
+    ids: Ints
+
+
+class Wiring(NamedTuple):
+    """Single factors, numbered group after group."""
+
+    scopes: Ragged
+    touching: Ragged
+    """For each variable, the factors that hold it."""
+    child: Ints
+    """For each factor, the variable that it is a normalised conditional of, or -1."""
+
+
+def wire(groups: Sequence[Group], variable_count: int) -> Wiring:
+    counts = np.array([len(group.ids) for group in groups], np.int64)
+    arities = np.array([group.ids.shape[1] for group in groups], np.int64)
+    items = np.concatenate([np.empty(0, np.int64), *(group.ids.ravel() for group in groups)])
+    scopes = Ragged(starts(arities.repeat(counts)), items)
+    conditional = np.array([group.factor.is_conditional for group in groups], bool).repeat(counts)
+    child = np.full(len(conditional), -1)
+    child[conditional] = items[scopes.start[1:][conditional] - 1]
+    return Wiring(scopes, ready(transpose, 2 * len(items))(scopes, variable_count), child)
+
+
+@kernel
+def transpose(lists: Ragged, count: int) -> Ragged:
+    """For each of `count` items, the lists that hold it, in ascending order."""
+    start = np.zeros(count + 2, np.int64)
+    for item in lists.items:
+        start[item + 2] += 1
+    for i in range(count):
+        start[i + 2] += start[i + 1]
+    owners = np.empty(len(lists.items), np.int64)
+    for owner in range(len(lists.start) - 1):
+        for k in range(lists.start[owner], lists.start[owner + 1]):
+            cursor = lists.items[k] + 1
+            owners[start[cursor]] = owner
+            start[cursor] += 1
+    return Ragged(start[: count + 1], owners)
+
+
+@kernel
+def peel_barren(wiring: Wiring, needed: Flags, active: Flags) -> Ints:
+    """Clear `active` for the conditionals that sum to 1 unseen, and list them, children first.
+
+    A variable is barren if it is not needed and its only active factor is its own conditional.
+    """
+    scopes, touching, child = wiring
+    degree = np.zeros(len(needed), np.int64)
+    for factor in range(len(child)):
+        if active[factor]:
+            for k in range(scopes.start[factor], scopes.start[factor + 1]):
+                degree[scopes.items[k]] += 1
+    queue = np.empty(len(needed), np.int64)
+    queued = 0
+    for variable in range(len(needed)):
+        if degree[variable] == 1 and not needed[variable]:
+            queue[queued] = variable
+            queued += 1
+    peeled = np.empty(len(needed), np.int64)
+    count = taken = 0
+    while taken < queued:
+        variable = queue[taken]
+        taken += 1
+        for j in range(touching.start[variable], touching.start[variable + 1]):
+            factor = touching.items[j]
+            if active[factor] and child[factor] == variable:
+                active[factor] = False
+                peeled[count] = factor
+                count += 1
+                for k in range(scopes.start[factor], scopes.start[factor + 1]):
+                    other = scopes.items[k]
+                    degree[other] -= 1
+                    if degree[other] == 1 and not needed[other]:
+                        queue[queued] = other
+                        queued += 1
+    return peeled[:count]
+
+
+def relevant_factors(wiring: Wiring, needed: Flags) -> tuple[Flags, Ints]:
+    """The factors that can sway the needed variables, as flags; and the rest, children first."""
+    active = np.ones(len(wiring.child), bool)
+    return active, ready(peel_barren, 4 * len(wiring.scopes.items))(wiring, needed, active)
+
+
+def directed_cycle(wiring: Wiring) -> list[int]:
+    """The variables of one directed cycle, each a parent of the next. Empty if there is none."""
+    variable_count = len(wiring.touching.start) - 1
+    active = wiring.child >= 0
+    if active.any():
+        ready(peel_barren, 4 * len(wiring.scopes.items))(wiring, np.zeros(variable_count, bool), active)
+    if not active.any():
+        return []
+    # What is left holds a cycle, or a variable with two conditionals, which is legal.
+    from graphlib import CycleError, TopologicalSorter
+
+    sorter: TopologicalSorter[int] = TopologicalSorter()
+    for factor in np.flatnonzero(active).tolist():
+        *parents, child = wiring.scopes.row(factor).tolist()
+        sorter.add(child, *parents)
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        return list(error.args[1])
+    return []
+
+
+def components(wiring: Wiring, links: Flags) -> Ints:
+    """A label for each variable and then each factor, equal where the chosen scope items join them."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    variable_count = len(wiring.touching.start) - 1
+    size = variable_count + len(wiring.child)
+    ends = (wiring.scopes.items[links], variable_count + wiring.scopes.owners()[links])
+    edges = coo_array((np.ones(len(ends[0]), bool), ends), shape=(size, size))
+    return connected_components(edges, directed=False)[1].astype(np.int64)

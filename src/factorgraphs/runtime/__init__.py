@@ -1,0 +1,1 @@
+"""Compilation, threads, memory limits and progress."""

@@ -1,0 +1,126 @@
+"""The one place that talks to Numba.
+
+A kernel is a plain function that Numba can compile. The decorators only take note of it, so kernels call
+each other in the ordinary way, and `ready` hands out either the function or its machine code.
+"""
+
+import hashlib
+import itertools
+import logging
+import sys
+import threading
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+log = logging.getLogger("factorgraphs.compile")
+
+# Loading Numba takes about as long as interpreting this many loop steps.
+_interpreted_steps_left: float = 600_000
+_unregistered: list[tuple[Callable[..., Any], dict[str, Any]]] = []
+_compiled: dict[Callable[..., Any], Callable[..., Any]] = {}
+_lock = threading.Lock()
+_queries = itertools.count()
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Mark a kernel that may allocate arrays."""
+    _unregistered.append((function, {}))
+    return function
+
+
+def leaf(function: Function) -> Function:
+    """Mark a kernel that neither allocates nor returns arrays, so that it needs no reference counts."""
+    _unregistered.append((function, {"_nrt": False}))
+    return function
+
+
+def inline(function: Function) -> Function:
+    """Mark a small leaf that is compiled into its callers."""
+    _unregistered.append((function, {"_nrt": False, "forceinline": True}))
+    return function
+
+
+def reassociating(function: Function) -> Function:
+    """Mark an inline kernel whose sums may be reordered, which lets them vectorise."""
+    _unregistered.append((function, {"_nrt": False, "forceinline": True, "fastmath": {"reassoc"}}))
+    return function
+
+
+def ready(function: Function, steps: float) -> Function:
+    """The kernel, for a job of about `steps` loop steps: as it stands if that beats loading Numba."""
+    global _interpreted_steps_left
+    if steps < _interpreted_steps_left:
+        _interpreted_steps_left -= steps
+        return function
+    _interpreted_steps_left = 0
+    return cast(Function, _compiled.get(function) or _compile(function))
+
+
+def expect_more_work() -> None:
+    """Use machine code from now on, however small the job."""
+    global _interpreted_steps_left
+    _interpreted_steps_left = 0
+
+
+def count_query() -> None:
+    """A process that asks a second question will ask more, so only its first may be interpreted."""
+    if next(_queries):
+        expect_more_work()
+
+
+def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
+    import numba
+    from numba.extending import register_jitable
+
+    with _lock:
+        if function in _compiled:
+            return _compiled[function]
+        _announce_compilations()
+        while _unregistered:
+            callee, options = _unregistered.pop()
+            register_jitable(**_OPTIONS, **options)(callee)
+        # Numba names a cache file after the function and checks only that function's own source file.
+        # With a digest of all kernel sources in the name, a changed callee cannot leave it stale.
+        entry = FunctionType(function.__code__, function.__globals__)
+        entry.__qualname__ = f"{function.__name__}_{_source_digest()}"
+        try:
+            dispatcher = numba.njit(cache=True, **_OPTIONS)(entry)
+        except RuntimeError:  # No cache folder is writable.
+            dispatcher = numba.njit(**_OPTIONS)(entry)
+        _compiled[function] = dispatcher
+        return _compiled[function]
+
+
+@cache
+def _source_digest() -> str:
+    package = Path(__file__).parent.parent
+    digest = hashlib.sha256(sys.version.encode())
+    for path in sorted(package.rglob("*.py")):
+        source = path.read_bytes()
+        if b"runtime.kernels import" in source or path.name == "arrays.py":
+            digest.update(source)
+    return digest.hexdigest()[:12]
+
+
+@cache
+def _announce_compilations() -> None:
+    """Log each real compilation. Loading from the cache raises no such event."""
+    from numba.core import event
+
+    class Announcer(event.Listener):  # type: ignore[misc]
+        def on_start(self, started: Any) -> None:
+            dispatcher = started.data["dispatcher"]
+            if dispatcher in _compiled.values():
+                log.info("compiling %s", dispatcher.py_func.__name__.replace("_", " ").strip())
+
+        def on_end(self, ended: Any) -> None:
+            pass
+
+    event.register("numba:compile", Announcer())

@@ -1,0 +1,1 @@
+"""Elimination orders and trees. Nothing here knows about probabilities."""

@@ -1,0 +1,29 @@
+"""Where the public models and reference answers are."""
+
+import gzip
+import json
+import os
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+DATA = Path(os.environ.get("FACTORGRAPHS_DATA", ROOT.parent / "shared" / "data")).resolve()
+
+NETWORKS = [
+    "asia", "alarm", "insurance", "hailfinder", "hepar2", "win95pts", "andes", "pigs",
+    "water", "pathfinder", "munin", "mildew", "barley", "diabetes", "link", "munin1",
+]  # fmt: skip
+
+
+def find(relative):
+    """A data file, which may be gzipped."""
+    path = DATA / relative
+    return path if path.exists() else path.with_name(path.name + ".gz")
+
+
+def content(relative):
+    path = find(relative)
+    return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+
+
+def load_json(relative):
+    return json.loads(content(relative))
