@@ -59,12 +59,17 @@ class NotANumber(ValueError):
         self.index = index
 
 
+def to_numbers(words: Sequence[str]) -> Floats:
+    """With NaN for any word that is no number."""
+    try:
+        return np.fromiter(map(float, words), np.float64, len(words))
+    except ValueError:
+        return np.array([_number_or_nan(word) for word in words])
+
+
 def weights(words: Sequence[str]) -> Floats:
     """Raises `NotANumber` for the first word that is no finite, non-negative number."""
-    try:
-        values = np.array(words, np.float64)
-    except ValueError:
-        values = np.array([_number_or_nan(word) for word in words])
+    values = to_numbers(words)
     if len(values) and not (values.min() >= 0 and values.max() < np.inf):
         index = int(np.argmin((values >= 0) & (values < np.inf)))
         raise NotANumber(index, words[index])

@@ -9,8 +9,6 @@ import itertools
 import math
 import re
 
-import numpy as np
-
 from factorgraphs.arrays import Floats
 from factorgraphs.errors import FormatError, ModelError
 from factorgraphs.formats.text import NotANumber, excerpt, line_of, weights
@@ -97,7 +95,7 @@ def parse(text: str) -> FactorGraph:
             else:
                 graph.add(Table(scope, table))
         except BadRow as error:
-            entry = int(np.ravel_multi_index((*error.index, 0), shape))
+            entry = error.row * shape[-1]
             advice = " If the tables are not meant to be conditionals, start the file with MARKOV."
             raise words.error(words.next - table.size + entry, f"factor {i}: {error}{advice}") from None
         except ModelError as error:

@@ -154,7 +154,7 @@ class Plan:
     def _begin(self, evidence: Any, threads: int | None, progress: Progress) -> tuple[Evidence, Resources]:
         kernels.count_query()
         resources = Resources(self._max_memory, None if threads is None else thread_count(threads), progress)
-        return read_evidence(self._catalog, evidence), resources
+        return read_evidence(self._catalog, evidence, threads), resources
 
     def _over(self, over: Keys | None) -> tuple[Selection, Flags]:
         chosen = self._everything if over is None else Selection(self._catalog, over, "over")

@@ -1,12 +1,13 @@
 """Conditional probability tables."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from factorgraphs.arrays import Flags, Floats
+from factorgraphs.arrays import Floats, starts
 from factorgraphs.errors import ModelError
 from factorgraphs.model.factors import Entries, Factor, numbers, state_positions
 from factorgraphs.model.variables import Variable, as_variables
@@ -16,9 +17,10 @@ _MOST_SLACK = 0.025
 
 
 class BadRow(ModelError):
-    """A row that does not sum to 1. `index` locates it, so that a reader can name its line."""
+    """A row that is no distribution. `table` and `row` locate it, so that a reader can name its line."""
 
-    index: tuple[int, ...] = ()
+    table = 0
+    row = 0
 
 
 class Categorical(Factor):
@@ -30,6 +32,7 @@ class Categorical(Factor):
     """
 
     is_conditional = True
+    _entries: Entries
 
     def __init__(
         self,
@@ -43,7 +46,18 @@ class Categorical(Factor):
             probs = np.reshape(rows, self.table_shape)
         elif isinstance(probs, Mapping):
             probs = self._rows_by_key(probs) if self.parents else self._row(probs)
-        self._entries = Entries(self._normalised(self._checked(probs, False)), False)
+        table = self._checked(probs, False)
+        _give_tables([self], table.ravel(), [table.shape])
+
+    @classmethod
+    def many(cls, tables: Sequence[tuple[Sequence[Variable], Floats]]) -> list[Self]:
+        """Conditionals from pairs of a scope (the child last) and a flat table, checked in one pass."""
+        factors = [cls.__new__(cls) for _ in tables]
+        for factor, (scope, _) in zip(factors, tables, strict=True):
+            Factor.__init__(factor, scope)
+        values = np.concatenate([np.empty(0), *(values for _, values in tables)])
+        _give_tables(factors, values, [factor.table_shape for factor in factors])
+        return factors
 
     @property
     def child(self) -> Variable:
@@ -64,7 +78,7 @@ class Categorical(Factor):
     def _row(self, row: Any) -> Floats:
         if isinstance(row, Mapping):
             row = [value for _, value in sorted(self._keyed((self.child,), row).items())]
-        array = numbers(row, self.title)
+        array = numbers(row, self)
         if array.shape != (self.child.cardinality,):
             raise ModelError(f"{self.title} needs rows of {self.child.cardinality} numbers, not {row!r}.")
         return array
@@ -84,33 +98,49 @@ class Categorical(Factor):
                 raise ModelError(f"{self.title} has nothing for {', '.join(states)}.")
         return keyed
 
-    def _normalised(self, table: Floats) -> Floats:
-        with np.errstate(over="ignore"):
-            sums = table.sum(axis=-1, keepdims=True)
+
+def _give_tables(factors: Sequence[Categorical], values: Floats, shapes: Sequence[tuple[int, ...]]) -> None:
+    """Normalise the rows of tables that lie end to end, and hand each factor its own."""
+    row_counts = [math.prod(shape[:-1]) for shape in shapes]
+    lengths = np.array([shape[-1] for shape in shapes], np.int64).repeat(np.array(row_counts, np.int64))
+    start = starts(lengths)[:-1]
+    with np.errstate(all="ignore"):
+        sums = np.add.reduceat(values, start)
         miss = abs(sums - 1)
-        if miss.size and miss.max() > _FLOAT32_SLACK:
-            suspect = miss[..., 0] > _FLOAT32_SLACK
-            off = np.flatnonzero(~_explained_by_rounding(table[suspect], miss[suspect][:, 0]))
-            if off.size:
-                index = tuple(map(int, np.argwhere(suspect)[off[0]]))
-                place = f" for {self._place(index, table.ndim)}" if index else ""
-                error = BadRow(f"In {self.title}, the row{place} sums to {sums[index][0]:.10g}, not 1.")
-                error.index = index
-                raise error
-        normalised: Floats = table / sums
-        normalised.flags.writeable = False
-        return normalised
+        if not (miss.max(initial=0) <= _FLOAT32_SLACK and values.min(initial=0) >= 0):
+            slack = np.minimum(np.add.reduceat(_rounding(values), start), _MOST_SLACK) - 1e-12
+            is_sound = (miss <= np.maximum(slack, _FLOAT32_SLACK)) & (np.minimum.reduceat(values, start) >= 0)
+            if not is_sound.all():
+                raise _bad_row(factors, shapes, int(is_sound.argmin()), sums)
+    normalised = values / sums.repeat(lengths)
+    normalised.flags.writeable = False
+    first = 0
+    for factor, shape, count in zip(factors, shapes, row_counts, strict=True):
+        factor._entries = Entries(normalised[first : first + count * shape[-1]].reshape(shape), False)
+        first += count * shape[-1]
 
 
-def _explained_by_rounding(rows: Floats, miss: Floats) -> Flags:
-    """Whether each row is within half a unit in the last place of each entry.
+def _rounding(values: Floats) -> Floats:
+    """Half a unit in the last place of each number, as it would be printed.
 
-    Zero is exact, and other entries count as having two decimals at least: 0.33 three times passes,
-    0.5 and 0.4 do not.
+    Zero is exact, and others count as having two decimals at least: so 0.33 three times makes a row, and 0.5
+    with 0.4 does not.
     """
-    rows = np.minimum(rows, 2)
-    slack = np.zeros_like(rows)
+    slack = np.zeros_like(values)
     for decimals in range(7, 1, -1):
-        slack[abs(rows.round(decimals) - rows) <= 1e-7 * rows] = 0.5 * 10.0**-decimals
-    explained: Flags = miss < np.minimum((slack * (rows > 0)).sum(axis=1), _MOST_SLACK) - 1e-12
-    return explained
+        slack[abs(values.round(decimals) - values) < 1e-7 * values] = 0.5 * 10.0**-decimals
+    return slack
+
+
+def _bad_row(
+    factors: Sequence[Categorical], shapes: Sequence[tuple[int, ...]], row: int, sums: Floats
+) -> BadRow:
+    total, table = sums[row], 0
+    while row >= (count := math.prod(shapes[table][:-1])):
+        row -= count
+        table += 1
+    factor, shape = factors[table], shapes[table]
+    place = factor._place(list(map(int, np.unravel_index(row, shape[:-1]))), len(shape))
+    error = BadRow(f"In {factor.title}, the row{place and ' for ' + place} sums to {total:.10g}, not 1.")
+    error.table, error.row = table, row
+    return error

@@ -14,6 +14,9 @@ from factorgraphs.model import frames
 from factorgraphs.model.factors import numbers
 from factorgraphs.model.states import UNOBSERVED
 from factorgraphs.model.variables import Catalog, Variable
+from factorgraphs.runtime.threads import parallel_map
+
+_MANY_ROWS = 20_000
 
 
 class Likelihood:
@@ -112,12 +115,12 @@ class Evidence:
         return self.variables if self.soft is None else np.concatenate([self.variables, self.soft.variables])
 
 
-def read_evidence(catalog: Catalog, evidence: Any) -> Evidence:
+def read_evidence(catalog: Catalog, evidence: Any, threads: int | None = None) -> Evidence:
     """A mapping is one case, and a pandas or polars frame is a batch."""
     if evidence is None or type(evidence) is dict:
         return read_case(catalog, evidence or {})
     if layout := frames.layout_of(evidence):
-        return _read_frame(catalog, evidence, layout)
+        return _read_frame(catalog, evidence, layout, threads)
     if not hasattr(evidence, "items"):
         raise ModelError(
             f"Evidence must be a dict, or a pandas or polars DataFrame, not {type(evidence).__name__}."
@@ -176,31 +179,41 @@ def _stack_soft(parts: Sequence[tuple[Ints, Floats]]) -> Soft | None:
     return Soft(np.concatenate([ids for ids, _ in parts]), starts(lengths), np.ascontiguousarray(stacked))
 
 
-def _read_frame(catalog: Catalog, frame: Any, layout: frames.Layout) -> Evidence:
+def _read_frame(catalog: Catalog, frame: Any, layout: frames.Layout, threads: int | None) -> Evidence:
     variables = [catalog.resolve(name) for name in frame.columns]
     codes = np.empty((len(variables), len(frame)), np.int32)
-    soft: list[tuple[Ints, Floats]] = []
-    for i, variable in enumerate(variables):
-        if variable.shape:
-            raise ModelError(
-                f"{variable.name!r} is an array. Give each element a column, "
-                f"named like {variable.declaration.element_name(0)!r}."
-            )
-        which, distinct = frames.factorize(frame, i)
-        # One more entry at the end serves the missing cells, whose number is -1.
-        distinct_codes = np.full(len(distinct) + 1, UNOBSERVED, np.int32)
-        distinct_logs = None
-        for j, value in enumerate(distinct):
-            if isinstance(value, Likelihood):
-                if distinct_logs is None:
-                    distinct_logs = np.zeros((variable.cardinality, len(distinct) + 1))
-                distinct_logs[:, j] = value.logs_for(variable)[0]
-                continue
-            try:
-                distinct_codes[j] = variable.declaration.domain.code(value, variable.name)
-            except ModelError as error:
-                raise ModelError(f"{layout.row_name(int((which == j).argmax()))}: {error}") from None
-        distinct_codes.take(which, out=codes[i], mode="wrap")
-        if distinct_logs is not None:
-            soft.append((catalog.ids(variable).ravel(), distinct_logs[None, :, which]))
+
+    def read_column(i: int) -> Floats | None:
+        return _read_column(variables[i], *frames.factorize(frame, i), layout, codes[i])
+
+    logs = parallel_map(read_column, range(len(variables)), threads if len(frame) > _MANY_ROWS else 1)
+    soft = [
+        (catalog.ids(v).ravel(), each) for v, each in zip(variables, logs, strict=True) if each is not None
+    ]
     return Evidence(catalog.flat_ids(variables), codes, _stack_soft(soft), layout)
+
+
+def _read_column(
+    variable: Variable, which: Any, distinct: list[Any], layout: frames.Layout, codes: Codes
+) -> Floats | None:
+    """Fill in `codes`, and return the column's log likelihoods if it has any."""
+    if variable.shape:
+        example = variable.declaration.element_name(0)
+        raise ModelError(
+            f"{variable.name!r} is an array. Give each element a column, named like {example!r}."
+        )
+    # One more entry at the end serves the missing cells, whose number is -1.
+    distinct_codes = np.full(len(distinct) + 1, UNOBSERVED, np.int32)
+    distinct_logs = None
+    for j, value in enumerate(distinct):
+        if isinstance(value, Likelihood):
+            if distinct_logs is None:
+                distinct_logs = np.zeros((variable.cardinality, len(distinct) + 1))
+            distinct_logs[:, j] = value.logs_for(variable)[0]
+            continue
+        try:
+            distinct_codes[j] = variable.declaration.domain.code(value, variable.name)
+        except ModelError as error:
+            raise ModelError(f"{layout.row_name(int((which == j).argmax()))}: {error}") from None
+    codes[:] = distinct_codes[which]
+    return None if distinct_logs is None else distinct_logs[None, :, which]

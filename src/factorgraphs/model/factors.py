@@ -57,7 +57,7 @@ class Factor(Scoped, ABC):
 
     def _checked(self, table: ArrayLike, are_logs: bool) -> Floats:
         """A private, read-only copy of `table`, once its shape and numbers are known to be sound."""
-        array = numbers(table, self.title)
+        array = numbers(table, self)
         table_shape = self.table_shape
         if array.shape != table_shape:
             self._check_batch_axes(array.shape, table_shape)
@@ -158,11 +158,12 @@ def state_positions(variables: Sequence[Variable], states: Any, owner: str) -> t
     return tuple(v.declaration.domain.position(s, v.name) for v, s in zip(variables, states, strict=True))
 
 
-def numbers(values: Any, owner: str) -> Floats:
+def numbers(values: Any, owner: Factor | str) -> Floats:
     """A fresh C-ordered array of doubles."""
     try:
         if isinstance(values, np.ndarray) and (values.dtype.kind == "c" or np.ma.is_masked(values)):
             raise TypeError("complex and masked entries have no meaning here")
         return np.array(values, np.float64, order="C")
     except (TypeError, ValueError, OverflowError) as error:
-        raise ModelError(f"{owner} needs a rectangular array of real numbers: {error}") from None
+        title = owner if isinstance(owner, str) else owner.title
+        raise ModelError(f"{title} needs a rectangular array of real numbers: {error}") from None

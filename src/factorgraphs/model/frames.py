@@ -37,11 +37,7 @@ def layout_of(frame: Any) -> Layout | None:
 def factorize(frame: Any, column: int) -> tuple[NDArray[np.integer[Any]], list[Any]]:
     """A column's distinct values, and which of them each cell holds (-1 where it is null)."""
     if hasattr(frame, "iloc"):
-        try:
-            which, distinct = frame.iloc[:, column].factorize()
-        except TypeError as error:
-            raise ModelError(f"The column {frame.columns[column]!r} must hold states: {error}.") from None
-        return which, distinct.tolist()
+        return _factorize_pandas(frame.iloc[:, column])
     import polars as pl
 
     series = frame.to_series(column)
@@ -56,6 +52,25 @@ def factorize(frame: Any, column: int) -> tuple[NDArray[np.integer[Any]], list[A
         labels = series.drop_nulls().unique()
         numbered = series.replace_strict(labels, range(len(labels)), return_dtype=pl.Int32)
     return numbered.fill_null(-1).to_numpy(), labels.to_list()
+
+
+def _factorize_pandas(series: Any) -> tuple[NDArray[np.integer[Any]], list[Any]]:
+    import pandas as pd
+
+    try:
+        if isinstance(series.array, pd.arrays.NumpyExtensionArray):
+            cells = np.asarray(series)
+            if cells.dtype == object and len(set(map(id, cells[:256]))) < len(cells[:256]) // 4:
+                # The cells share a few objects, and telling addresses apart is far quicker than hashing text.
+                which, addresses = pd.factorize(np.frombuffer(cells.tobytes(), np.intp))
+                holders = np.empty(len(addresses), np.intp)
+                holders[which] = np.arange(len(cells))
+                merged, values = pd.factorize(cells[holders])
+                return merged[which], values.tolist()
+        which, distinct = series.factorize()
+    except TypeError as error:
+        raise ModelError(f"The column {series.name!r} must hold states: {error}.") from None
+    return which, distinct.tolist()
 
 
 def make_frame(columns: Mapping[str, Any], layout: Layout | None, library: Library | None) -> Any:

@@ -35,7 +35,13 @@ class FactorGraph:
         """Declare a variable, or an array of them. A count `n` gives the states 0 to n - 1."""
         if not isinstance(name, str) or not name:
             raise ModelError(f"A variable's name must be text, not {name!r}.")
-        return self._declare(Declaration(name, States(states, name), _as_shape(shape, name)))
+        return self._declare(
+            Declaration(
+                name,
+                States(states, name),
+                () if type(shape) is tuple and not shape else _as_shape(shape, name),
+            )
+        )
 
     def _declare(self, declaration: Declaration) -> Variable:
         self._snapshot = None
@@ -180,8 +186,6 @@ class FactorGraph:
 
 def _as_shape(shape: int | Iterable[int], name: str) -> tuple[int, ...]:
     lengths = tuple(shape) if isinstance(shape, Iterable) else (shape,)
-    if not lengths:
-        return ()
     if not all(isinstance(length, Integral) and length >= 0 for length in lengths):
         raise ModelError(f"The shape of {name!r} must be made of whole numbers from 0 up, not {shape!r}.")
     limits.require(8 * math.prod(map(float, lengths)), f"The array {name!r}")

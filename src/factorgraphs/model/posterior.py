@@ -95,8 +95,8 @@ class Posterior(Mapping[Key, Marginal]):
         return np.greater(self.log_evidence, -np.inf)  # type: ignore[no-any-return]
 
     def __getitem__(self, key: Key) -> Marginal:
-        variable, where = self._targets.locate(key)
-        return Marginal(variable, self._probs[..., where])
+        variable, where = self._targets.located.get(key) or self._targets.locate(key)
+        return Marginal(variable, self._probs[:, where] if self._layout else self._probs[where])
 
     def __iter__(self) -> Iterator[str]:
         return (variable.name for variable in self._targets.variables())

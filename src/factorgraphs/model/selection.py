@@ -23,7 +23,8 @@ class Selection:
         self._is_everything = keys is None
         self._state_start = np.full(catalog.count, -1)
         self._state_start[self.ids] = starts(catalog.cardinalities()[self.ids])[:-1]
-        self._located: dict[object, tuple[Variable, slice]] = {}
+        self.located: dict[object, tuple[Variable, slice]] = {}
+        """What `locate` has found for single variables."""
 
     def checked_ids(self, variable: Variable) -> Ints:
         ids = self.catalog.ids(variable)
@@ -33,14 +34,15 @@ class Selection:
 
     def locate(self, key: object) -> tuple[Variable, slice | Ints]:
         """A variable, and the index of its probabilities among those of all the chosen ones."""
-        if (known := self._located.get(key)) is not None:
-            return known
         variable = self.catalog.resolve(key)
-        first = self._state_start[self.checked_ids(variable)]
-        if variable.shape:
-            return variable, first[..., None] + np.arange(variable.cardinality)
-        located = self._located[key] = variable, slice(int(first), int(first) + variable.cardinality)
-        return located
+        if not variable.shape:
+            first = int(self._state_start[self.catalog.first_id(variable) + int(variable.positions)])
+            if first >= 0:
+                located = self.located[key] = variable, slice(first, first + variable.cardinality)
+                return located
+        return variable, self._state_start[self.checked_ids(variable)][..., None] + np.arange(
+            variable.cardinality
+        )
 
     def covers(self, key: object) -> bool:
         try:

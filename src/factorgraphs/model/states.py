@@ -47,23 +47,26 @@ class States:
 
     def __init__(self, states: int | Iterable[Hashable], owner: str) -> None:
         self.labels: Sequence[Any]
-        if isinstance(states, Integral):
+        if type(states) is list and set(map(type, states)) == {str} and len(set(states)) == len(states):
+            self.labels = tuple(states)
+        elif isinstance(states, Numerals):
+            self.labels = states
+        elif isinstance(states, Integral):
             if not 1 <= int(states) <= MAX_STATES:
                 raise ModelError(f"{owner!r} needs between 1 and {MAX_STATES:,} states, not {states}.")
             self.labels = range(int(states))
-        elif isinstance(states, Numerals):
-            self.labels = states
         elif isinstance(states, str | set | frozenset) or not isinstance(states, Iterable):
             raise ModelError(f"The states of {owner!r} must be a count or an ordered list, not {states!r}.")
         else:
             self.labels = tuple(s.item() if isinstance(s, np.generic) else s for s in states)
             self._check_labels(owner)
+        self.count = len(self.labels)
 
     def _check_labels(self, owner: str) -> None:
         if not self.labels:
             raise ModelError(f"{owner!r} needs at least one state.")
         for label in self.labels:
-            if type(label) is not str and (is_missing(label) or not isinstance(label, Hashable)):
+            if is_missing(label) or not isinstance(label, Hashable):
                 raise ModelError(f"{label!r} cannot be a state of {owner!r}; write it as text.")
         if min(len(set(self.labels)), len(set(map(str, self.labels)))) < len(self.labels):
             raise ModelError(f"{owner!r} lists a state twice: {listing(map(repr, self.labels), 20)}.")

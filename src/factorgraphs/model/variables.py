@@ -16,6 +16,7 @@ from factorgraphs.model.states import States
 MAX_ARITY = 60
 """NumPy allows 64 axes, and a few are left for the batch."""
 
+_ONLY_POSITION = np.broadcast_to(np.int64(0), ())
 _ELEMENT = re.compile(r"(.+)\[(\d{1,18}(?:, ?\d{1,18})*)\]", re.DOTALL)
 
 
@@ -54,7 +55,7 @@ class Variable:
 
     @property
     def cardinality(self) -> int:
-        return len(self.declaration.domain)
+        return self.declaration.domain.count
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -106,7 +107,8 @@ Keys: TypeAlias = Key | Iterable[Key]
 
 
 def as_keys(keys: Keys) -> list[Key]:
-    return list(keys) if isinstance(keys, Iterable) and not isinstance(keys, str | Variable) else [keys]
+    is_one = isinstance(keys, (str, Variable)) or not hasattr(keys, "__iter__")
+    return [keys] if is_one else list(keys)  # type: ignore[list-item, arg-type]
 
 
 def as_variables(scope: Variable | Iterable[Variable]) -> tuple[Variable, ...]:
@@ -124,7 +126,7 @@ class Scoped:
         self.scope = as_variables(scope)
         if len(self.scope) > MAX_ARITY:
             raise ModelError(f"{self.title} has {len(self.scope)} variables; the limit is {MAX_ARITY}.")
-        shapes = {variable.shape for variable in self.scope}
+        shapes = {variable.positions.shape for variable in self.scope}
         try:
             self.shape: tuple[int, ...] = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
         except ValueError:
@@ -139,7 +141,7 @@ class Scoped:
 
     @property
     def table_shape(self) -> tuple[int, ...]:
-        return tuple([variable.cardinality for variable in self.scope])
+        return tuple([variable.declaration.domain.count for variable in self.scope])
 
 
 class Catalog:
@@ -162,11 +164,14 @@ class Catalog:
 
     def declare(self, declaration: Declaration) -> Variable:
         name, shape = declaration.name, declaration.shape
-        if self.find(name) is not None or (shape and name in self._indexed_names):
+        element = _ELEMENT.fullmatch(name) if name[-1] == "]" else None
+        if name in self.declared or (element and self.find(name)) or (shape and name in self._indexed_names):
             raise ModelError(f"The name {name!r} is already in use.")
-        if element := _ELEMENT.fullmatch(name):
+        if element:
             self._indexed_names.add(element[1])
-        variable = Variable(declaration, np.arange(math.prod(shape)).reshape(shape))
+        variable = Variable(
+            declaration, np.arange(math.prod(shape)).reshape(shape) if shape else _ONLY_POSITION
+        )
         self.declared[name] = entry = (variable, self.count)
         self._in_order.append(entry)
         self.count += variable.size

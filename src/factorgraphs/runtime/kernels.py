@@ -21,35 +21,37 @@ log = logging.getLogger("factorgraphs.compile")
 
 # Loading Numba takes about as long as interpreting this many loop steps.
 _interpreted_steps_left: float = 600_000
-_unregistered: list[tuple[Callable[..., Any], dict[str, Any]]] = []
+_options: dict[Callable[..., Any], dict[str, Any]] = {}
+_registered: set[Callable[..., Any]] = set()
 _compiled: dict[Callable[..., Any], Callable[..., Any]] = {}
 _lock = threading.Lock()
 _queries = itertools.count()
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_KERNEL_MARKS = (b"\n@kernel", b"\n@leaf", b"\n@inline")
+_ALWAYS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
     """Mark a kernel that may allocate arrays."""
-    _unregistered.append((function, {}))
+    _options[function] = {}
     return function
 
 
 def leaf(function: Function) -> Function:
     """Mark a kernel that neither allocates nor returns arrays, so that it needs no reference counts."""
-    _unregistered.append((function, {"_nrt": False}))
+    _options[function] = {"_nrt": False}
     return function
 
 
 def inline(function: Function) -> Function:
     """Mark a small leaf that is compiled into its callers."""
-    _unregistered.append((function, {"_nrt": False, "forceinline": True}))
+    _options[function] = {"_nrt": False, "forceinline": True}
     return function
 
 
 def reassociating(function: Function) -> Function:
     """Mark an inline kernel whose sums may be reordered, which lets them vectorise."""
-    _unregistered.append((function, {"_nrt": False, "forceinline": True, "fastmath": {"reassoc"}}))
+    _options[function] = {"_nrt": False, "forceinline": True, "fastmath": {"reassoc"}}
     return function
 
 
@@ -83,28 +85,30 @@ def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
         if function in _compiled:
             return _compiled[function]
         _announce_compilations()
-        while _unregistered:
-            callee, options = _unregistered.pop()
-            register_jitable(**_OPTIONS, **options)(callee)
+        for callee in _options.keys() - _registered:
+            register_jitable(**_ALWAYS, **_options[callee])(callee)
+            _registered.add(callee)
+        options = _ALWAYS | _options[function]
         # Numba names a cache file after the function and checks only that function's own source file.
         # With a digest of all kernel sources in the name, a changed callee cannot leave it stale.
         entry = FunctionType(function.__code__, function.__globals__)
         entry.__qualname__ = f"{function.__name__}_{_source_digest()}"
         try:
-            dispatcher = numba.njit(cache=True, **_OPTIONS)(entry)
+            dispatcher = numba.njit(cache=True, **options)(entry)
         except RuntimeError:  # No cache folder is writable.
-            dispatcher = numba.njit(**_OPTIONS)(entry)
+            dispatcher = numba.njit(**options)(entry)
         _compiled[function] = dispatcher
         return _compiled[function]
 
 
 @cache
 def _source_digest() -> str:
+    """Covers every file with a kernel, and the runtime. Kernels take constants from no other files."""
     package = Path(__file__).parent.parent
     digest = hashlib.sha256(sys.version.encode())
     for path in sorted(package.rglob("*.py")):
         source = path.read_bytes()
-        if b"runtime.kernels import" in source or path.name == "arrays.py":
+        if path.parent.name == "runtime" or any(mark in source for mark in _KERNEL_MARKS):
             digest.update(source)
     return digest.hexdigest()[:12]
 

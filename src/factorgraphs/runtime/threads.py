@@ -4,12 +4,14 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from numbers import Integral
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from factorgraphs.arrays import Floats
 from factorgraphs.errors import ModelError
+
+Result = TypeVar("Result")
 
 Progress: TypeAlias = bool | Callable[[float], object] | None
 """True for a bar on standard error, or a function that is given the fraction done."""
@@ -29,6 +31,16 @@ def thread_count(threads: int | None) -> int:
     if not isinstance(threads, Integral) or threads < 1:
         raise ModelError(f"threads must be a positive integer, not {threads!r}.")
     return int(threads)
+
+
+def parallel_map(function: Callable[[int], Result], items: range, threads: int | None) -> list[Result]:
+    count = thread_count(threads)
+    if count == 1:
+        return list(map(function, items))
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(function, items))
 
 
 def run_workers(worker: Callable[[Floats], object], count: int, total: float, progress: Progress) -> None:

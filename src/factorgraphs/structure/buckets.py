@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from factorgraphs.arrays import Floats, Ints, Ragged
-from factorgraphs.model.wiring import transpose
 from factorgraphs.runtime.kernels import kernel, leaf
 
 
@@ -20,7 +19,7 @@ class BucketTree(NamedTuple):
     """The bucket of each variable."""
     parent: Ints
     separators: Ragged
-    """As buckets, ascending, so the first is the parent."""
+    """As buckets."""
     entries: Floats
     """The product of the sizes of each separator's variables."""
     work: float
@@ -33,7 +32,7 @@ def eliminate(
 ) -> BucketTree:
     """Follow `order` symbolically, up to bounds on the work and on the separators' total length.
 
-    The separators come out unsorted; see `with_sorted_separators`.
+    The separators come out unsorted; see `sort_separators`.
     """
     count = len(order)
     position = np.empty(count, np.int64)
@@ -93,12 +92,22 @@ def _include(member: int, bucket: int, seen_by: Ints, items: Ints, end: int) -> 
     return end + 1
 
 
-@kernel
-def with_sorted_separators(tree: BucketTree) -> BucketTree:
-    """Transposing twice sorts every list in linear time."""
-    count = len(tree.order)
-    separators = transpose(transpose(tree.separators, count), count)
-    return BucketTree(tree.order, tree.position, tree.parent, separators, tree.entries, tree.work)
+@leaf
+def sort_separators(tree: BucketTree, sizes: Ints) -> None:
+    """Sort by size and then by bucket, so that all tables agree on their axes and end in their longest.
+
+    Longer separators than any table can have are left as they are.
+    """
+    start, items = tree.separators
+    for bucket in range(len(tree.order)):
+        first, stop = start[bucket], start[bucket + 1]
+        for k in range(first + 1, stop if stop - first <= 64 else 0):
+            item, place = items[k], k
+            key = (sizes[tree.order[item]] << 32) + item
+            while place > first and (sizes[tree.order[items[place - 1]]] << 32) + items[place - 1] > key:
+                items[place] = items[place - 1]
+                place -= 1
+            items[place] = item
 
 
 @kernel

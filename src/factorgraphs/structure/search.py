@@ -15,7 +15,7 @@ from factorgraphs.model.variables import Catalog, Keys
 from factorgraphs.model.wiring import transpose
 from factorgraphs.runtime.kernels import kernel, ready
 from factorgraphs.structure import greedy
-from factorgraphs.structure.buckets import BucketTree, eliminate, with_sorted_separators
+from factorgraphs.structure.buckets import BucketTree, eliminate, sort_separators
 from factorgraphs.structure.greedy import HOPELESS, greedy_order
 
 _EVERY_RULE = -1
@@ -27,7 +27,7 @@ _RULES = {
     "min-degree": greedy.MIN_DEGREE,
 }
 
-_MOST_STEPS = 2e8
+_MOST_STEPS = 1e8
 """About a second, for work that will take several."""
 _OUT_OF_REACH = 1e12
 """Work that no luckier order will make practical, so that the search may be brief."""
@@ -87,7 +87,8 @@ def find_tree(
 ) -> BucketTree:
     """The cheapest tree among the hinted orders (default: the declared one) and some greedy ones.
 
-    After `least_tries`, runs go on until their steps reach `effort` times the best tree's work.
+    After `least_tries`, runs go on until the steps since the last clear gain reach `effort` times the
+    best tree's work.
     """
     orders = np.array(hints if hints else [np.argsort(search.stages, kind="stable")], np.int64)
     if search.rule != _EVERY_RULE:
@@ -128,10 +129,13 @@ def search_orders(
         if status == greedy.FINISHED:
             order = found
             best = eliminate(scopes, touching, sizes, order, HOPELESS, unbounded)
+            if best.work < 0.8 * work < HOPELESS:
+                spent = 0
             work = min(best.work, HOPELESS)
     if best.work == np.inf:
         best = eliminate(scopes, touching, sizes, order, np.inf, np.int64(_MOST_ITEMS))
-    return with_sorted_separators(best)
+    sort_separators(best, sizes)
+    return best
 
 
 @kernel

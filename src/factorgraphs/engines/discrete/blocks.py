@@ -18,7 +18,7 @@ def apply(operation: int, a: float, b: float) -> float:
         return a * b
     if operation == ADD:
         return a + b
-    return a if a > b else b
+    return max(a, b)
 
 
 @leaf
@@ -93,3 +93,14 @@ def _reduce(part: Floats, count: int, total: float, operation: int) -> float:
 def fill(array: Floats, value: float) -> None:
     for i in range(len(array)):
         array[i] = value
+
+
+@inline
+def ratio(above: float, below: float) -> float:
+    """With 0 / 0 = 0."""
+    return above / (below if below > 0 else np.inf)
+
+
+@inline
+def times(a: float, b: float, logs: bool) -> float:
+    return a + b if logs else a * b

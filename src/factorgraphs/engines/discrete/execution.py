@@ -9,7 +9,8 @@ import numpy as np
 
 from factorgraphs.arrays import Floats
 from factorgraphs.engines.discrete.planner import Analysis, Planner, Schedule, fits
-from factorgraphs.engines.discrete.propagation import Memory, Rows, allocate, propagate
+from factorgraphs.engines.discrete.memory import Memory, Rows, allocate
+from factorgraphs.engines.discrete.propagation import propagate
 from factorgraphs.engines.discrete.traceback import Collected
 from factorgraphs.errors import TooLarge
 from factorgraphs.model.evidence import NO_SOFT, Evidence
@@ -158,7 +159,7 @@ class Run:
         shift: int,
         pulse: Floats,
     ) -> None:
-        analysis, program, log_scale = schedule
+        analysis, program = schedule
         tables, lanes = self._planner.tables, program.lanes
         rows = Rows(
             evidence.variables, evidence.codes, evidence.soft or NO_SOFT, self.log_z, self.probs, shift
@@ -174,4 +175,3 @@ class Run:
                 collected = Collected(program, values, logs, memory, analysis.tree, analysis.reduced.domains)
                 self._visit(collected, analysis, row + shift, end - row)
             row, logs = reached, always_logs or reached < end
-        self.log_z[first + shift : stop + shift] += log_scale

@@ -35,8 +35,8 @@ NO_IDS = np.empty(0, np.int64)
 NO_QUERIES = singletons(NO_IDS)
 NO_EVIDENCE = Evidence(NO_IDS, np.empty((0, 1), np.int32))
 
-_EFFORT = 0.06
-"""Search steps for each entry of predicted work: about a fifth of the time."""
+_EFFORT = 0.02
+"""Fruitless search steps for each entry of predicted work: about a tenth of the time."""
 _SMALL_GRAPH = 20_000
 
 
@@ -77,8 +77,6 @@ class Analysis:
 class Schedule(NamedTuple):
     analysis: Analysis
     program: Program
-    log_scale: float
-    """What was divided out of the tables."""
 
 
 class Planner:
@@ -110,10 +108,10 @@ class Planner:
         self._size = count + len(tables.wiring.scopes.items)
         self._general_schedules: dict[int, Schedule] = {}
 
-    @property
+    @cached_property
     def planning_cost(self) -> float:
         """The time to plan for one case, in table entries."""
-        return 25_000 + 50 * self._size
+        return 90_000 + 100 * self._size
 
     @cached_property
     def _possible_states(self) -> Domains:
@@ -138,7 +136,7 @@ class Planner:
         return Analysis(reduced, tree, self._terms.messages_from)
 
     def _analyse_for_reuse(self, domains: Domains, needed: Flags) -> Analysis:
-        return self._analyse(domains, needed, [], 2 if self._size < _SMALL_GRAPH else 0, _EFFORT)
+        return self._analyse(domains, needed, [], 2 if self._size < _SMALL_GRAPH else 0, 2 * _EFFORT)
 
     def _needing(self, variables: Ints) -> Flags:
         needed = self._needed.copy()
@@ -249,7 +247,7 @@ class Planner:
             for half in np.array_split(sinks, 2):
                 needed = evidence.copy()
                 needed[half] = True
-                parts += cheapest(half, self._analyse(domains, needed, [together.tree.order], 0, _EFFORT / 8))
+                parts += cheapest(half, self._analyse(domains, needed, [together.tree.order], 0, _EFFORT / 3))
                 if cost(parts) >= 0.8 * cost([together]):
                     return [together]
             return parts
@@ -261,10 +259,18 @@ class Planner:
         if asked is None:
             asked = np.ones(len(self.answer_start) - 1, bool)
         active = np.concatenate([reduced.active & self._has_variables, likelihoods, asked])
+        log_scale = float(self._log_scales[reduced.active].sum())
         program = ready(build_program, 150 * self._size + analysis.work)(
-            self._terms, active, reduced.domains, analysis.tree, self._maximised, self._merge, lanes
+            self._terms,
+            active,
+            reduced.domains,
+            analysis.tree,
+            self._maximised,
+            self._merge,
+            lanes,
+            log_scale,
         )
-        return Schedule(analysis, program, float(self._log_scales[reduced.active].sum()))
+        return Schedule(analysis, program)
 
     @cached_property
     def _has_variables(self) -> Flags:

@@ -4,7 +4,7 @@ A node multiplies its operands over the axes (eliminated variables, separator, l
 to its message. Its own table is never stored. Lanes are the rows of a batch that are computed together.
 
 One workspace holds, in order: a likelihood for each state of each variable, the answers, each node's message
-followed by its scale, and scratch space. Each of these numbers stands once for every lane.
+followed by its scale, scratch space, and one block. Each number stands once for every lane.
 """
 
 from typing import NamedTuple
@@ -36,6 +36,7 @@ NODE = np.dtype(
         ("message", np.int64),  # Where its message starts in the workspace.
         ("size", np.int64),  # Entries in its message, lanes included.
         ("belief", np.int64),  # Where its parent gathers the separator's marginal, in the scratch space.
+        ("beliefs", np.int64),  # How much scratch space its children's marginals take.
         ("low", np.int32),  # The product of its tables is zero or at least 2 ** low.
         ("bucket", np.int32),
         ("is_root", np.bool_),
@@ -74,14 +75,24 @@ class Program(NamedTuple):
     answers: Ints
     """Where each query that this program answers starts and stops, counted from the first query."""
     lanes: int
+    messages_from: int
     scratch_from: int
+    block_from: int
     workspace_size: int
-    block_size: int
+    log_scale: float
+    """What was divided out of the tables."""
 
 
 @kernel
 def build_program(
-    terms: Terms, active: Flags, domains: Domains, tree: BucketTree, maximised: Flags, merge: bool, lanes: int
+    terms: Terms,
+    active: Flags,
+    domains: Domains,
+    tree: BucketTree,
+    maximised: Flags,
+    merge: bool,
+    lanes: int,
+    log_scale: float,
 ) -> Program:
     """`merge` joins a bucket to its child when it has nothing else to multiply, which saves a message."""
     count = len(tree.order)
@@ -108,9 +119,11 @@ def build_program(
         domains.start,
         _list_answers(terms, active, domains.start),
         lanes,
+        terms.messages_from * lanes,
         scratch_from,
         scratch_from + scratch,
-        block_size,
+        scratch_from + scratch + block_size,
+        log_scale,
     )
 
 
@@ -226,7 +239,7 @@ def _lay_out_nodes(layout: _Layout, maximised: Flags, nodes: Records) -> tuple[i
                 low += terms.low[member - count]
             elif member - count >= len(terms.low) + count:
                 outward = True
-        node["low"], node["outward"] = max(low, -100_000), outward
+        node["low"], node["outward"], node["beliefs"] = max(low, -100_000), outward, beliefs
         scratch = max(scratch, beliefs, node["size"])
         largest_block = max(largest_block, block)
         number += 1

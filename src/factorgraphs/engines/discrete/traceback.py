@@ -11,9 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from factorgraphs.arrays import Codes, Floats, Ints
+from factorgraphs.engines.discrete.blocks import times
 from factorgraphs.engines.discrete.patterns import entry_offset
 from factorgraphs.engines.discrete.program import TABLE, Program
-from factorgraphs.engines.discrete.propagation import Memory, is_input
+from factorgraphs.engines.discrete.memory import Memory
+from factorgraphs.engines.discrete.propagation import is_input
 from factorgraphs.engines.discrete.reduction import Domains
 from factorgraphs.model.wiring import Wiring
 from factorgraphs.runtime.kernels import inline, kernel, leaf
@@ -41,12 +43,12 @@ def _weigh_states(collected: Collected, bucket: int, entry: int, weights: Floats
         weight = 0.0 if logs else 1.0
         for k in range(node["first"] + 1, node["stop"]):
             operand = program.operands[k]
-            if is_input(program, memory, operand):
+            if is_input(operand, memory.ranges, len(program.nodes)):
                 values = tables if operand["kind"] == TABLE else memory.work
                 value = values[
                     operand["base"] + entry_offset(program.patterns[operand["pattern"] :], block, within)
                 ]
-                weight = weight + value if logs else weight * value
+                weight = times(weight, value, logs)
         weights[state] = weight
 
 
