@@ -76,12 +76,13 @@ def info(options: Namespace) -> Report:
     catalog = graph.snapshot().catalog
     observed = list(catalog.names(read_case(catalog, evidence).variables))
     plan = Plan(graph, observed, options.target, options.method, options.max_memory)
+    most_states = int(catalog.cardinalities().max(initial=0))
     is_complete = plan.entries < math.inf
     data = {
         "directed": graph.is_directed(),
         "variables": catalog.count,
         "observed": len(observed),
-        "most_states": int(catalog.cardinalities().max(initial=0)),
+        "most_states": most_states,
         "factors": sum(math.prod(factor.shape) for factor in graph.factors),
         "table_entries": sum(factor.entries().array.size for factor in graph.factors),
         "width": plan.width,
@@ -97,7 +98,7 @@ def info(options: Namespace) -> Report:
                 ("model", "Bayesian network" if data["directed"] else "factor graph"),
                 (
                     "variables",
-                    f"{data['variables']:,} ({len(observed):,} observed), with up to {data['most_states']:,} states",
+                    f"{catalog.count:,} ({len(observed):,} observed), with up to {most_states:,} states",
                 ),
                 ("factors", f"{data['factors']:,}, with {data['table_entries']:,} entries"),
                 ("width", f"{bound}{plan.width}"),

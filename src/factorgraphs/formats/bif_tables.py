@@ -29,7 +29,7 @@ class BadStatement(Exception):
 
 
 def split_names(text: str, count: int) -> list[str]:
-    """Names between commas, which may hold spaces; or, with no comma and not `count` of them, between spaces."""
+    """Names between commas, which may hold spaces; or else between spaces, unless `count` is met already."""
     fields = [quoted or plain for quoted, plain in _FIELD.findall(text)]
     if len(fields) == count or "," in text:
         return fields

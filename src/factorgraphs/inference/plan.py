@@ -186,7 +186,7 @@ class Plan:
     @property
     def width(self) -> int:
         """The induced width: one less than the most variables in a clique."""
-        return buckets.width(self._analysis.tree)
+        return self._analysis.width
 
     @property
     def memory(self) -> int:

@@ -1,6 +1,5 @@
 """What `most_probable` and `sample` return."""
 
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,46 +7,34 @@ import numpy as np
 from factorgraphs.arrays import Codes, Flags, Floats
 from factorgraphs.errors import listing
 from factorgraphs.model import frames
-from factorgraphs.model.selection import Selection
+from factorgraphs.model.selection import ByVariable, Selection
 from factorgraphs.model.variables import Key
 
 
-class _Assignments(Mapping[Key, Any]):
+class _Assignments(ByVariable[Any]):
     """States by variable or name, as labels. The rows of a batch, and then draws, are the leading axes."""
 
     def __init__(self, chosen: Selection, states: Codes, method: str, layout: frames.Layout | None) -> None:
-        self._chosen, self._states, self._layout = chosen, states, layout
+        self._selection, self._states, self._layout = chosen, states, layout
         self.method = method
 
     def indices(self, key: Key) -> Codes:
         """The positions of the states, in place of their labels. -1 in an impossible row."""
-        ids = self._chosen.checked_ids(self._chosen.catalog.resolve(key))
+        ids = self._selection.checked_ids(self._selection.catalog.resolve(key))
         return np.asarray(np.moveaxis(self._states, 0, -1)[..., ids])
 
     def __getitem__(self, key: Key) -> Any:
-        domain = self._chosen.catalog.resolve(key).declaration.domain
+        domain = self._selection.catalog.resolve(key).declaration.domain
         indices = self.indices(key)
         if not indices.ndim:
             return domain.labels[int(indices)]
         labels = domain.array[indices]
         return labels if indices.min(initial=0) >= 0 else np.where(indices < 0, np.array(None), labels)
 
-    def __iter__(self) -> Iterator[str]:
-        return (variable.name for variable in self._chosen.variables())
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self._chosen.variables())
-
-    def __contains__(self, key: object) -> bool:
-        return self._chosen.covers(key)
-
-    def get(self, key: Key, default: Any = None) -> Any:
-        return self[key] if key in self else default
-
     def _columns(self) -> dict[str, Any]:
         count = int(np.prod(self._states.shape[1:]))
-        columns = {}
-        for variable in self._chosen.variables():
+        columns: dict[str, Any] = {}
+        for variable in self._selection.variables():
             labels = self[variable.reshape(-1)].reshape(count, variable.size)
             columns |= dict(zip((element.name for element in variable.elements()), labels.T, strict=True))
         return columns

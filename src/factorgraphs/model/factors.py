@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from factorgraphs.arrays import Floats, Ints
-from factorgraphs.errors import ModelError, listing
+from factorgraphs.errors import ModelError
 from factorgraphs.model.variables import Scoped, Variable
 from factorgraphs.runtime import limits
 

@@ -1,6 +1,5 @@
 """What `infer` returns."""
 
-from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any, Protocol
 
@@ -10,14 +9,14 @@ from factorgraphs.arrays import Flags, Floats, Ints
 from factorgraphs.errors import ModelError, listing
 from factorgraphs.model import frames
 from factorgraphs.model.factors import state_positions
-from factorgraphs.model.selection import Selection
+from factorgraphs.model.selection import ByVariable, Selection
 from factorgraphs.model.variables import Key, Scoped, Variable
 
 _SHOWN = 20
 
 
 class Marginal:
-    """The distribution of a variable. `probs` is shaped `(rows, *shape, states)`, without rows for one case."""
+    """A variable's distribution. `probs` is shaped `(rows, *shape, states)`, without rows for one case."""
 
     __slots__ = ("probs", "variable")
 
@@ -55,7 +54,8 @@ class Joint(Scoped):
 
     def __getitem__(self, states: Any) -> Any:
         """The probability of one label for each variable."""
-        return _plain(self.probs[(..., *state_positions(self.scope, states, self.title))])
+        index: tuple[Any, ...] = (..., *state_positions(self.scope, states, self.title))
+        return _plain(self.probs[index])
 
     __iter__ = None
 
@@ -68,7 +68,7 @@ class JointSource(Protocol):
         """For each row of variable ids, the flattened joint; end to end, with a column for each case."""
 
 
-class Posterior(Mapping[Key, Marginal]):
+class Posterior(ByVariable[Marginal]):
     """Marginals by variable or name. For a batch, every number gains a leading axis of rows."""
 
     exact = True
@@ -83,7 +83,7 @@ class Posterior(Mapping[Key, Marginal]):
         layout: frames.Layout | None,
         source: JointSource,
     ) -> None:
-        self._targets, self._layout, self._source = targets, layout, source
+        self._selection, self._layout, self._source = targets, layout, source
         self._probs = probs.T if layout else probs[:, 0]
         self.log_evidence: Any = log_evidence if layout else float(log_evidence[0])
         """The log of the summed product of all factors, with the evidence applied."""
@@ -95,26 +95,14 @@ class Posterior(Mapping[Key, Marginal]):
         return np.greater(self.log_evidence, -np.inf)  # type: ignore[no-any-return]
 
     def __getitem__(self, key: Key) -> Marginal:
-        variable, where = self._targets.located.get(key) or self._targets.locate(key)
+        variable, where = self._selection.located.get(key) or self._selection.locate(key)
         return Marginal(variable, self._probs[:, where] if self._layout else self._probs[where])
-
-    def __iter__(self) -> Iterator[str]:
-        return (variable.name for variable in self._targets.variables())
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self._targets.variables())
-
-    def __contains__(self, key: object) -> bool:
-        return self._targets.covers(key)
-
-    def get(self, key: Key, default: Any = None) -> Any:
-        return self[key] if key in self else default
 
     def joint(self, *keys: Key) -> Joint:
         """The joint distribution of any variables, targets or not. Arrays broadcast, as in a factor."""
         if not keys:
             raise ModelError("joint needs at least one variable.")
-        catalog = self._targets.catalog
+        catalog = self._selection.catalog
         joint = Joint([catalog.resolve(key) for key in keys])
         probs = self._source.joints(catalog.scope_ids(joint)).T
         joint.probs = probs.reshape(np.shape(self.log_evidence) + joint.shape + joint.table_shape)
@@ -122,7 +110,7 @@ class Posterior(Mapping[Key, Marginal]):
 
     def to_frame(self, library: frames.Library | None = None) -> Any:
         """One case as rows of variable, state and probability; a batch with a column `name=state` each."""
-        variables = list(self._targets.variables())
+        variables = list(self._selection.variables())
         if self._layout:
             names = [f"{e.name}={s}" for v in variables for e in v.elements() for s in v.states]
             columns = dict(zip(names, self._probs.T, strict=True))

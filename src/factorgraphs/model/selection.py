@@ -1,12 +1,15 @@
 """The variables that a result covers, and where each one's numbers lie."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
 from factorgraphs.arrays import Ints, starts
 from factorgraphs.errors import ModelError
-from factorgraphs.model.variables import Catalog, Keys, Variable
+from factorgraphs.model.variables import Catalog, Key, Keys, Variable
+
+Value = TypeVar("Value")
 
 
 class Selection:
@@ -44,13 +47,6 @@ class Selection:
             variable.cardinality
         )
 
-    def covers(self, key: object) -> bool:
-        try:
-            self.checked_ids(self.catalog.resolve(key))
-        except ModelError:
-            return False
-        return True
-
     def variables(self) -> Iterator[Variable]:
         """Declared arrays whole where they are chosen whole, and otherwise their chosen elements."""
         if self._is_everything:
@@ -66,3 +62,28 @@ class Selection:
                 variable = whole
             yield variable
             i += variable.size
+
+
+class ByVariable(Mapping[Key, Value]):
+    """A result as a mapping. It takes variables or names, and lists names."""
+
+    _selection: Selection
+
+    def __iter__(self) -> Iterator[str]:
+        return (variable.name for variable in self._selection.variables())
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self._selection.variables())
+
+    def __contains__(self, key: object) -> bool:
+        try:
+            self._selection.checked_ids(self._selection.catalog.resolve(key))
+        except ModelError:
+            return False
+        return True
+
+    def get(self, key: Key, default: Any = None) -> Any:
+        try:
+            return self[key]
+        except ModelError:
+            return default

@@ -108,7 +108,7 @@ Keys: TypeAlias = Key | Iterable[Key]
 
 def as_keys(keys: Keys) -> list[Key]:
     is_one = isinstance(keys, (str, Variable)) or not hasattr(keys, "__iter__")
-    return [keys] if is_one else list(keys)  # type: ignore[list-item, arg-type]
+    return [keys] if is_one else list(keys)  # type: ignore[list-item]
 
 
 def as_variables(scope: Variable | Iterable[Variable]) -> tuple[Variable, ...]:

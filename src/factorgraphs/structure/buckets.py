@@ -1,8 +1,9 @@
 """The tree of buckets that an elimination order induces."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from factorgraphs.arrays import Floats, Ints, Ragged
 from factorgraphs.runtime.kernels import kernel, leaf
@@ -111,7 +112,7 @@ def sort_separators(tree: BucketTree, sizes: Ints) -> None:
 
 
 @kernel
-def grown(items: np.ndarray, used: int) -> np.ndarray:
+def grown(items: NDArray[Any], used: int) -> NDArray[Any]:
     """An array twice as long that starts with the same `used` items."""
     longer = np.empty(2 * len(items), items.dtype)
     for i in range(used):
@@ -119,9 +120,13 @@ def grown(items: np.ndarray, used: int) -> np.ndarray:
     return longer
 
 
+@leaf
 def width(tree: BucketTree) -> int:
     """The induced width: the most variables in one separator."""
-    return int(np.diff(tree.separators.start).max(initial=0))
+    start, widest = tree.separators.start, 0
+    for bucket in range(len(tree.order)):
+        widest = max(widest, start[bucket + 1] - start[bucket])
+    return int(widest)
 
 
 def maximal_cliques(tree: BucketTree) -> Ints:

@@ -64,7 +64,7 @@ def greedy_order(
     most_work: float,
     room: int,
 ) -> tuple[int, Ints, int]:
-    """A status, the order, and the steps taken. `room`, a power of two, bounds the links; seed 0 adds no noise."""
+    """A status, the order and the steps taken. `room`, a power of two, bounds links; seed 0 is noiseless."""
     count = len(sizes)
     graph = _Graph(
         np.empty(count, _NODE),

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from factorgraphs.arrays import Ints, Ragged
+from factorgraphs.arrays import Flags, Ints, Ragged, starts
 from factorgraphs.errors import ModelError
 from factorgraphs.model.methods import Order
 from factorgraphs.model.variables import Catalog, Keys
 from factorgraphs.model.wiring import transpose
 from factorgraphs.runtime.kernels import kernel, ready
 from factorgraphs.structure import greedy
-from factorgraphs.structure.buckets import BucketTree, eliminate, sort_separators
+from factorgraphs.structure.buckets import BucketTree, eliminate, sort_separators, width
 from factorgraphs.structure.greedy import HOPELESS, greedy_order
 
 _EVERY_RULE = -1
@@ -31,6 +31,9 @@ _MOST_STEPS = 1e8
 """About a second, for work that will take several."""
 _OUT_OF_REACH = 1e12
 """Work that no luckier order will make practical, so that the search may be brief."""
+_SAMPLE = 5_000
+_HUGE = 200_000
+"""With more variables, a greedy run takes long enough that it has to pay for itself."""
 _MOST_ITEMS = 5_000_000
 """How far the separators of a hopeless order are followed, to report its width."""
 
@@ -49,7 +52,7 @@ class Search(NamedTuple):
     def is_free(self) -> bool:
         return self.rule == _EVERY_RULE and self.tries < 0 and not self.stages.any()
 
-    def with_last(self, last: np.ndarray) -> "Search":
+    def with_last(self, last: Flags) -> "Search":
         """The same search, with the flagged variables after all the others."""
         return self._replace(stages=self.stages + last * (self.stages.max(initial=0) + 1))
 
@@ -95,8 +98,38 @@ def find_tree(
         least_tries = max(least_tries, 1)
     if search.tries >= 0:
         least_tries, effort = search.tries, 0.0
-    steps = 25 * (len(sizes) + len(scopes.items)) * (2 + least_tries)
-    return ready(search_orders, steps)(scopes, sizes, search, orders, least_tries, float(effort))
+    run = ready(search_orders, 25 * (len(sizes) + len(scopes.items)) * (2 + least_tries))
+    if len(sizes) > 4 * _SAMPLE and effort and search.rule == _EVERY_RULE:
+        tree = run(scopes, sizes, search, orders, 0, 0.0)
+        if len(sizes) > _HUGE and tree.work * effort < _steps_of_a_run(scopes, sizes):
+            return tree
+        if tree.work >= HOPELESS and _has_hopeless_part(scopes, sizes):
+            return tree
+        orders, least_tries = tree.order[None], 1
+    return run(scopes, sizes, search, orders, least_tries, float(effort))
+
+
+def _has_hopeless_part(scopes: Ragged, sizes: Ints) -> bool:
+    """Try one neighbourhood of a large graph, since a greedy run over all of it would take long to fail."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import breadth_first_order
+
+    count, owners = len(sizes), scopes.owners()
+    ends = (scopes.items, scopes.items[scopes.start[owners]])
+    graph = csr_array((np.ones(len(owners), bool), ends), shape=(count, count))
+    centre = int(scopes.items[len(owners) // 2])
+    near = breadth_first_order(graph, centre, directed=False, return_predecessors=False)[:_SAMPLE]
+    number = np.full(count, -1)
+    number[near] = np.arange(len(near))
+    inside = number[scopes.items] >= 0
+    part = Ragged(starts(np.unique(owners[inside], return_counts=True)[1]), number[scopes.items[inside]])
+    free = Search(np.zeros(len(near), np.int64), _EVERY_RULE, -1, 0)
+    return find_tree(part, sizes[near], free, least_tries=1, effort=0).work >= HOPELESS
+
+
+@kernel
+def _steps_of_a_run(scopes: Ragged, sizes: Ints) -> int:
+    return 16 * len(sizes) + 8 * len(scopes.items)
 
 
 @kernel
@@ -104,7 +137,7 @@ def search_orders(
     scopes: Ragged, sizes: Ints, search: Search, orders: Ints, least_tries: int, effort: float
 ) -> BucketTree:
     touching = transpose(scopes, len(sizes))
-    unbounded = np.int64(1) << 62
+    unbounded = 1 << 62
     best = eliminate(scopes, touching, sizes, orders[0], HOPELESS, unbounded)
     for i in range(1, len(orders)):
         tree = eliminate(scopes, touching, sizes, orders[i], min(best.work, HOPELESS), unbounded)
@@ -113,16 +146,21 @@ def search_orders(
     # A heuristic that was asked for by name does not compete with the declared order.
     work = min(best.work, 4 * HOPELESS) if search.rule == _EVERY_RULE else np.inf
     order = best.order
+    if work < HOPELESS and search.tries < 0 and width(best) <= 1:
+        least_tries, effort = 0, 0.0  # Nothing beats a tree.
     room = 64
-    while room < 2 * len(scopes.items):
+    most_room = 60 * len(sizes)  # With more links than this, some clique has over 60 variables.
+    while room < min(2 * len(scopes.items), most_room):
         room *= 2
     tries = spent = 0
-    steps = 16 * len(sizes) + 8 * len(scopes.items)
-    while tries < least_tries or spent + steps < _budget(work, effort):
+    steps = _steps_of_a_run(scopes, sizes)
+    while tries < least_tries or spent + steps < _budget(work, effort, tries):
         rule, seed = _trial(search, tries)
         status, found, steps = greedy_order(scopes, sizes, search.stages, orders[0], rule, seed, work, room)
         spent += steps
         if status == greedy.OUT_OF_ROOM:
+            if room >= most_room:
+                break
             room *= 4
             continue
         tries += 1
@@ -132,17 +170,22 @@ def search_orders(
             if best.work < 0.8 * work < HOPELESS:
                 spent = 0
             work = min(best.work, HOPELESS)
-    if best.work == np.inf:
-        best = eliminate(scopes, touching, sizes, order, np.inf, np.int64(_MOST_ITEMS))
+    if best.work >= HOPELESS:
+        best = eliminate(scopes, touching, sizes, order, np.inf, _MOST_ITEMS)
+        hinted = eliminate(scopes, touching, sizes, orders[0], np.inf, _MOST_ITEMS)
+        if search.rule == _EVERY_RULE and width(hinted) < width(best):
+            best = hinted
     sort_separators(best, sizes)
     return best
 
 
 @kernel
-def _budget(work: float, effort: float) -> float:
+def _budget(work: float, effort: float, tries: int) -> float:
+    """The first run is never denied for the size of the graph alone."""
     if effort == 0:
         return 0.0
-    return min(work * effort, _MOST_STEPS if work < _OUT_OF_REACH else _MOST_STEPS / 20)
+    limit = _MOST_STEPS if work < _OUT_OF_REACH else _MOST_STEPS / 20
+    return min(work * effort, limit if tries else np.inf)
 
 
 @kernel

@@ -137,7 +137,7 @@ def _decode(collected: Collected, below: int, choices: Codes) -> Floats:
 
 def _declared_states(collected: Collected, choices: Codes) -> Codes:
     domains = collected.domains
-    return domains.kept[domains.start[:-1, None] + choices].astype(np.int32)
+    return np.asarray(domains.kept[domains.start[:-1, None] + choices], np.int32)
 
 
 def _rank(collected: Collected, maximised: Flags, count: int) -> list[tuple[float, Codes]]:

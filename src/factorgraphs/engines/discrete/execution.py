@@ -8,8 +8,8 @@ from typing import TypeAlias
 import numpy as np
 
 from factorgraphs.arrays import Floats
-from factorgraphs.engines.discrete.planner import Analysis, Planner, Schedule, fits
 from factorgraphs.engines.discrete.memory import Memory, Rows, allocate
+from factorgraphs.engines.discrete.planner import Analysis, Planner, Schedule, fits
 from factorgraphs.engines.discrete.propagation import propagate
 from factorgraphs.engines.discrete.traceback import Collected
 from factorgraphs.errors import TooLarge
@@ -107,7 +107,7 @@ class Run:
         run_workers(worker, workers, total, self._resources.progress)
 
     def _lanes(self, analysis: Analysis) -> int:
-        """How many rows to compute together; 0 if not even one fits. Threads have no say, so nor in results."""
+        """How many rows to compute together; 0 if not even one fits. The thread count has no say in it."""
         for lanes in (64, 32, 16, 8, 1):
             wasteful = lanes > 2 * self._evidence.rows or (
                 lanes > 8 and analysis.memory * lanes > _CACHE_BYTES

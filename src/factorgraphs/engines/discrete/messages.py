@@ -73,7 +73,8 @@ def turn_round(message: Floats, scales: Floats, marginal: Floats, logs: bool) ->
     _scale_lanes(message, scales, logs)
     if logs:
         for i in range(len(message)):
-            message[i] = math.log(marginal[i]) - message[i] if marginal[i] > 0 else -np.inf
+            is_possible = marginal[i] > 0 and message[i] > -np.inf
+            message[i] = math.log(marginal[i]) - message[i] if is_possible else -np.inf
     else:
         for i in range(len(message)):
             message[i] = ratio(marginal[i], message[i])

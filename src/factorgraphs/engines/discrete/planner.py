@@ -37,7 +37,6 @@ NO_EVIDENCE = Evidence(NO_IDS, np.empty((0, 1), np.int32))
 
 _EFFORT = 0.02
 """Fruitless search steps for each entry of predicted work: about a tenth of the time."""
-_SMALL_GRAPH = 20_000
 
 
 class Question(NamedTuple):
@@ -60,6 +59,10 @@ class Analysis:
     @property
     def work(self) -> float:
         return self.tree.work
+
+    @property
+    def width(self) -> int:
+        return ready(width, len(self.tree.order))(self.tree)
 
     @cached_property
     def largest(self) -> float:
@@ -136,7 +139,7 @@ class Planner:
         return Analysis(reduced, tree, self._terms.messages_from)
 
     def _analyse_for_reuse(self, domains: Domains, needed: Flags) -> Analysis:
-        return self._analyse(domains, needed, [], 2 if self._size < _SMALL_GRAPH else 0, 2 * _EFFORT)
+        return self._analyse(domains, needed, [], 2, 2 * _EFFORT)
 
     def _needing(self, variables: Ints) -> Flags:
         needed = self._needed.copy()
@@ -201,13 +204,14 @@ class Planner:
             return []
         hints = [self.general.tree.order] + ([self.expected.tree.order] if len(self.observed) else [])
         needed = self._needing(case.touched())
-        parts = [self._analyse(domains, needed, hints, 0, 0)]
+        is_general = needed.all() and np.array_equal(domains.sizes, self._possible_states.sizes)
+        parts = [self.general if is_general else self._analyse(domains, needed, hints, 0, 0)]
         if self._may_split and (parts[0].work > 8 * self.planning_cost or not fits(parts[0], max_memory)):
             parts = self._split_by_sinks(domains, case, parts[0], max_memory)
-        return [self._improve(part, max_memory) for part in parts]
+        return [part if part is self.general else self._improve(part, max_memory) for part in parts]
 
     def _improve(self, analysis: Analysis, max_memory: float | None) -> Analysis:
-        least_tries = 0 if fits(analysis, max_memory) or self._size > _SMALL_GRAPH else 3
+        least_tries = 0 if fits(analysis, max_memory) else 3
         if not least_tries and analysis.work * _EFFORT < 8 * self._size:
             return analysis
         reduced = analysis.reduced
@@ -255,7 +259,7 @@ class Planner:
         return cheapest(sinks, whole)
 
     def _schedule(self, analysis: Analysis, likelihoods: Flags, asked: Flags | None, lanes: int) -> Schedule:
-        tables, reduced = self.tables, analysis.reduced
+        reduced = analysis.reduced
         if asked is None:
             asked = np.ones(len(self.answer_start) - 1, bool)
         active = np.concatenate([reduced.active & self._has_variables, likelihoods, asked])
@@ -297,7 +301,7 @@ def too_large(analysis: Analysis, max_memory: float | None) -> TooLarge:
         limit = f"no message may pass {limits.format_bytes(8 * MOST_ENTRIES)}"
     return TooLarge(
         f"Exact inference needs {about} {limits.format_bytes(needed)}, and {limit}: the best elimination "
-        f"order found has width {'' if about == 'about' else 'at least '}{width(analysis.tree)}. "
+        f"order found has width {'' if about == 'about' else 'at least '}{analysis.width}. "
         "Observe more variables, ask for fewer targets, give a better order or raise max_memory.",
         needed,
         allowed,

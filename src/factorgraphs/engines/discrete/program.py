@@ -15,7 +15,7 @@ from factorgraphs.arrays import Codes, Flags, Ints, Ragged, Records
 from factorgraphs.engines.discrete.patterns import SIZE, STATES, STRIDE, find_pattern
 from factorgraphs.engines.discrete.reduction import Domains
 from factorgraphs.model.wiring import transpose
-from factorgraphs.runtime.kernels import kernel, leaf
+from factorgraphs.runtime.kernels import inline, kernel, leaf
 from factorgraphs.structure.buckets import BucketTree, grown
 
 OWN, MESSAGE, TABLE, LIKELIHOOD, QUERY = range(5)
@@ -57,7 +57,7 @@ OPERAND = np.dtype(
 
 
 class Terms(NamedTuple):
-    """The tables, then a likelihood for each variable, then the queries: all C-ordered over declared states."""
+    """The tables, a likelihood for each variable, then the queries: all C-ordered over declared states."""
 
     scopes: Ragged
     offset: Ints
@@ -183,16 +183,20 @@ def _number_nodes(
             nodes += 1
         last_bucket[node_of[bucket]] = bucket
         parent = tree.parent[bucket]
-        if merge and parent >= 0 and inputs[parent] == 1:
-            if start[bucket + 1] - start[bucket] == start[parent + 1] - start[parent] + 1:
-                node_of[parent] = node_of[bucket]
-                home[bucket] = count
+        if merge and parent >= 0 and inputs[parent] == 1 and _spans_parent(start, bucket, parent):
+            node_of[parent] = node_of[bucket]
+            home[bucket] = count
     members = 0
     for member in range(len(home)):
         if home[member] < count:
             home[member] = node_of[home[member]]
             members += 1
     return nodes, members
+
+
+@inline
+def _spans_parent(start: Ints, bucket: int, parent: int) -> bool:
+    return bool(start[bucket + 1] - start[bucket] == start[parent + 1] - start[parent] + 1)
 
 
 @leaf

@@ -95,10 +95,10 @@ def propagate(
             end = node["message"] + node["size"]
             message = work[node["message"] : end]
             fill(message, -np.inf if logs else 0.0)
-            _sweep(walk, node, np.int64(_TO_MESSAGE))
+            _sweep(walk, node, _TO_MESSAGE)
             if logs and not node["maximise"]:
                 begin_log_sum(message, scratch)
-                _sweep(walk, node, np.int64(_TO_SCRATCH))
+                _sweep(walk, node, _TO_SCRATCH)
                 finish_log_sum(message, scratch)
             _settle(message, work[end : end + lanes], totals, ranges[number], node["is_root"], logs)
             if pulse[STOP]:
@@ -112,7 +112,7 @@ def propagate(
                     fill(scratch[:lanes], 1.0)
                     _turn(work, node, scratch, lanes, logs)
                 fill(scratch[: node["beliefs"]], 0.0)
-                _sweep(walk, node, np.int64(_TO_BELIEFS))
+                _sweep(walk, node, _TO_BELIEFS)
                 for k in range(node["first"], node["stop"]):
                     child = nodes[operands[k]["source"] if operands[k]["kind"] == MESSAGE else number]
                     if operands[k]["kind"] == MESSAGE and child["outward"]:
@@ -169,9 +169,9 @@ def _is_constant(pattern: Codes, size: int) -> bool:
 
 @leaf
 def _sweep(walk: _Walk, node: Records, target: int) -> None:
-    """Walk the node's table block by block. Only a sweep to its message leaves that out, and stays in logs."""
+    """Walk the node's table in blocks. Only a sweep to its message leaves that out, and stays in logs."""
     nodes, operands, patterns, tables, work, ranges, pulse, scratch_from, block_from, logs = walk
-    size, own, stop = node["block"], node["first"], node["stop"]
+    size, own, stop = int(node["block"]), node["first"], node["stop"]
     block = work[block_from : block_from + size]
     first_input = own + 1 if target == _TO_MESSAGE else own
     first_output, last_output = (own + 1, stop) if target == _TO_BELIEFS else (own, own + 1)

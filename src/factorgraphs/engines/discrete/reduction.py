@@ -87,7 +87,7 @@ def _prune(
     scratch: Ints,
 ) -> bool:
     """A state is kept if its `support` holds the current stamp."""
-    stamp = np.int64(0)
+    stamp = 0
     for i in range(len(variables) + len(soft.variables)):
         stamp += 1
         if i < len(variables):
@@ -197,7 +197,7 @@ def drop_barren(wiring: Wiring, domains: Domains, needed: Flags, joints: Ragged)
         sizes[wiring.child[factor]] = 1
     start = np.zeros(len(wiring.scopes.start) + len(joints.start), np.int64)
     items = np.empty(len(wiring.scopes.items) + len(joints.items), np.int64)
-    count = np.int64(0)
+    count = 0
     for factor in range(len(active)):
         if active[factor]:
             count = _add_link(wiring.scopes, factor, sizes, start, items, count)

@@ -12,9 +12,9 @@ import numpy as np
 
 from factorgraphs.arrays import Codes, Floats, Ints
 from factorgraphs.engines.discrete.blocks import times
+from factorgraphs.engines.discrete.memory import Memory
 from factorgraphs.engines.discrete.patterns import entry_offset
 from factorgraphs.engines.discrete.program import TABLE, Program
-from factorgraphs.engines.discrete.memory import Memory
 from factorgraphs.engines.discrete.propagation import is_input
 from factorgraphs.engines.discrete.reduction import Domains
 from factorgraphs.model.wiring import Wiring

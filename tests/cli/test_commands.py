@@ -1,0 +1,114 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from factorgraphs.cli import main
+from tests import shared
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments, status=0):
+        assert main([str(argument) for argument in arguments]) == status
+        printed = capsys.readouterr()
+        return printed.err if status else json.loads(printed.out) if "--json" in arguments else printed.out
+
+    return run
+
+
+def test_infer_as_json(run):
+    report = run(
+        "infer",
+        "example:asia",
+        "-e",
+        "smoke=yes",
+        "--target",
+        "lung",
+        "--method",
+        "bucket-elimination",
+        "--json",
+    )
+    assert report == {
+        "method": "bucket-elimination",
+        "exact": True,
+        "converged": True,
+        "log_evidence": pytest.approx(-0.69314718),
+        "variables": {"lung": {"probs": {"yes": pytest.approx(0.1), "no": pytest.approx(0.9)}}},
+    }
+
+
+def test_map_and_info_as_json(run, tmp_path):
+    (tmp_path / "case.json").write_text('{"smoke": {"likelihood": [0, 2]}, "asia": "no", "tub": null}')
+    options = ["example:asia", "--evidence-file", tmp_path / "case.json", "--json"]
+    assert run("map", *options, "--over", "smoke") == {
+        "assignment": {"smoke": "no"},
+        "log_score": pytest.approx(-0.01005034),
+        "optimal": True,
+    }
+    report = run("info", *options)
+    assert (report["variables"], report["observed"], report["width"], report["fits"]) == (8, 1, 2, True)
+
+
+def test_munin_prints_every_marginal(run, data):
+    assert len(run("infer", shared.find("bn/munin.bif"), "--json")["variables"]) == 1041
+
+
+def test_a_uai_instance_with_its_evidence(run, data):
+    model = data / "uai/mar/Promedus_24.uai"
+    assert run("map", model, "--evidence-file", f"{model}.evid", "--json")["log_score"] == pytest.approx(
+        -14.0511264
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing.bif"], "missing.bif: No such file"),
+        (["example:europe"], "examples are: asia"),
+        (["example:asia", "-e", "smoke"], "NAME=VALUE"),
+        (["example:asia", "-e", "smok=yes"], "Did you mean 'smoke'"),
+        (["example:asia", "-e", "smoke=yes", "-e", "smoke=no"], "given twice"),
+        (["example:asia", "-e", "tub=yes", "-e", "either=no"], "tub=yes, either=no"),
+        (["example:asia", "--max-memory", "10B"], "needs about"),
+    ],
+)
+def test_mistakes_give_one_line(run, arguments, message):
+    printed = run("infer", *arguments, status=1)
+    assert message in printed
+    assert printed.count("\n") == 1
+
+
+def test_names_stay_text(run, tmp_path):
+    model = tmp_path / "odd.bif"
+    model.write_text(
+        'variable "a=b" { type discrete [2] { ">=5", "\x1b[2J[red]" }; } probability ("a=b") { table .5 .5; }'
+    )
+    printed = run("infer", model, "-e", "a=b=>=5")
+    assert "\x1b" not in printed
+    assert "\\x1b[2J[red]  0.000000" in printed
+
+
+def test_a_small_query_never_loads_numba():
+    script = (
+        "import runpy, sys, atexit; atexit.register(lambda: print('numba' in sys.modules));"
+        "sys.argv[1:] = ['infer', 'example:asia']; runpy.run_module('factorgraphs', run_name='__main__')"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert result.stdout.endswith("False\n")
+    assert not result.stderr
+
+
+def test_a_closed_pipe_is_quiet():
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = subprocess.run(
+        [sys.executable, "-m", "factorgraphs", "infer", "example:asia"],
+        stdout=writer,
+        stderr=subprocess.PIPE,
+        check=False,
+    )
+    os.close(writer)
+    assert not result.stderr

@@ -1,0 +1,89 @@
+"""The compile cache, tried on a copy of the package in processes of its own."""
+
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from _thread import interrupt_main
+from pathlib import Path
+
+import pytest
+
+import factorgraphs as fg
+from factorgraphs.runtime.threads import STOP, run_workers
+
+CALLER = """from factorgraphs.callee import value
+from factorgraphs.runtime.kernels import kernel
+
+@kernel
+def answer():
+    return value()
+"""
+CALLEE = """from factorgraphs.runtime.kernels import kernel
+
+@kernel
+def value():
+    return {}
+"""
+SCRIPT = """from factorgraphs import caller, cli
+from factorgraphs.runtime import kernels
+def command(options):
+    return cli.commands.Report({}, lambda: [str(kernels.ready(caller.answer, 1e9)())])
+cli.commands.info = command
+cli.main(["info", "example:asia"])
+"""
+
+
+@pytest.fixture
+def package(tmp_path):
+    copy = shutil.copytree(
+        Path(fg.__file__).parent, tmp_path / "factorgraphs", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    (copy / "caller.py").write_text(CALLER)
+    (copy / "callee.py").write_text(CALLEE.format(1))
+    return copy
+
+
+def run(package, **variables):
+    environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"} | variables
+    result = subprocess.run(
+        [sys.executable, "-B", "-c", SCRIPT],
+        cwd=package.parent,
+        env=environment,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    return result.stdout.strip(), "compiling answer" in result.stderr
+
+
+def test_compiling_is_announced_once_and_a_changed_callee_is_never_stale(package):
+    assert run(package) == ("1", True)
+    assert run(package) == ("1", False)
+    (package / "callee.py").write_text(CALLEE.format(2))
+    assert run(package) == ("2", True)
+
+
+def test_with_nowhere_to_cache(package):
+    """A file where each folder should be stops even root from writing."""
+    blocker = package / "__pycache__"
+    blocker.touch()
+    assert run(package, HOME=str(blocker), XDG_CACHE_HOME=str(blocker)) == ("1", True)
+
+
+def test_an_interrupt_stops_the_workers():
+    stopped = threading.Event()
+
+    def worker(pulse):
+        interrupt_main()
+        deadline = time.monotonic() + 30
+        while not pulse[STOP] and time.monotonic() < deadline:
+            time.sleep(0.01)
+        if pulse[STOP]:
+            stopped.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        run_workers(worker, 1, 1, None)
+    assert stopped.wait(5)
