@@ -207,6 +207,7 @@ def test_evidence_files(read, content, case):
 @pytest.mark.parametrize(
     "content",
     [
+        "",
         "2 0 1",
         "2 0 1 0 0",
         "2\n1 0 1\n1 0 0",

@@ -146,6 +146,24 @@ def test_unobserved_findings_need_not_tie_their_causes_together():
     assert fg.sample(graph, 5, rng=0)[findings].shape == (5, len(first))
 
 
+def test_a_mode_is_never_answered_in_parts():
+    """Marginals of these findings can be found group by group, but their joint mode cannot."""
+    graph = fg.FactorGraph()
+    causes = graph.discrete("cause", 2, shape=22)
+    first, second = np.triu_indices(22, 1)
+    findings = graph.discrete("finding", 2, shape=len(first))
+    graph.add(fg.Categorical(causes, [0.4, 0.6]))
+    graph.add(
+        fg.Categorical(
+            findings, [[[0.6, 0.4]] * 2, [[0.6, 0.4], [0.1, 0.9]]], given=[causes[first], causes[second]]
+        )
+    )
+    best = fg.most_probable(graph)
+    assert best[causes].all()
+    assert best[findings].all()
+    assert best.log_score == pytest.approx(22 * math.log(0.6) + len(first) * math.log(0.9))
+
+
 def test_targets():
     graph, x = chain(5, np.log([[3, 1], [1, 3]]))
     posterior = fg.infer(graph, {x[0]: 1}, targets=[x[3], "x[1]", x[3]])

@@ -67,3 +67,18 @@ def test_proved_optima(name):
     score = sum(f.log_values[tuple(int(solution[variable]) for variable in f.scope)] for f in graph.factors)
     assert score == pytest.approx(solution.log_score, abs=1e-9)
     assert all(solution[variable] == state for variable, state in evidence.items())
+
+
+@pytest.mark.parametrize("network", shared.NETWORKS)
+def test_a_networks_mode_scores_as_it_says_and_beats_samples(network):
+    graph = fg.read(shared.find(f"bn/{network}.bif"))
+    evidence = shared.load_json(f"bn/expected/{network}.json")["cases"][0]["evidence"]
+    best = fg.most_probable(graph, evidence)
+    rivals = fg.sample(graph, 200, evidence, rng=0)
+
+    def score(assignment):
+        return sum(f.log_values[tuple(assignment.indices(v) for v in f.scope)] for f in graph.factors)
+
+    assert score(best) == pytest.approx(best.log_score, abs=1e-9)
+    assert -np.inf < score(rivals).min() <= score(rivals).max() <= best.log_score + 1e-9
+    assert all(best[name] == state for name, state in evidence.items())

@@ -129,8 +129,11 @@ class _Reader:
         name = block.header.strip('"')
         match = _TYPE.fullmatch(block.body)
         if not match:
-            message = f"{name!r} needs 'type discrete [ n ] {{ states }};', not {excerpt(block.body)}."
-            raise self._error(block.body_position, message)
+            sound = _TYPE.match(block.body)
+            start = sound.end() if sound else 0
+            found = excerpt(block.body[start:])
+            message = f"{name!r} needs 'type discrete [ n ] {{ states }};' and nothing else; found {found}."
+            raise self._error(block.body_position + start, message)
         states = split_names(match[2], int(match[1]))
         if len(states) != int(match[1]):
             raise self._error(

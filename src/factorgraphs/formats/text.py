@@ -23,6 +23,8 @@ def read_text(path: str | os.PathLike[str]) -> str:
     if decoded is None:
         raise FormatError("this is not text in UTF-8, UTF-16 or Windows-1252.")
     text = str(decoded)
+    if not text or text.isspace():
+        raise FormatError("the file is empty.")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 

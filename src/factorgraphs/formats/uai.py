@@ -118,8 +118,6 @@ def _scope(words: _Words, factor: int, variables: list[Variable]) -> tuple[int, 
 def parse_evidence(text: str) -> dict[str, str]:
     """A count, then pairs of a variable and its state. The layout of 2010 puts the number of cases first."""
     words = _Words(text)
-    if not words.left:
-        return {}
     count = words.count("the number of observations")
     if count == 1 and words.left % 2 == 1 and words.words[1] == str(words.left // 2):
         count = words.count("the number of observations")

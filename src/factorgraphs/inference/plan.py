@@ -8,9 +8,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from factorgraphs.arrays import Flags, Floats, Ints, Ragged, singletons
+from factorgraphs.engines.discrete.analysis import Analysis
 from factorgraphs.engines.discrete.exact import ExactEngine
 from factorgraphs.engines.discrete.execution import Resources, Run
-from factorgraphs.engines.discrete.planner import Analysis, Planner, Question, fits
+from factorgraphs.engines.discrete.planner import Planner, Question
 from factorgraphs.engines.discrete.tables import Tables
 from factorgraphs.errors import ModelError
 from factorgraphs.inference.conflicts import impossible_evidence
@@ -204,7 +205,7 @@ class Plan:
     @property
     def fits(self) -> bool:
         """Whether `memory` is within the limit."""
-        return fits(self._analysis, self._max_memory)
+        return self._analysis.fits(self._max_memory)
 
     @property
     def order(self) -> list[str]:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from factorgraphs.arrays import Codes, Flags, Floats, Ints
+from factorgraphs.engines.discrete.analysis import Analysis
 from factorgraphs.engines.discrete.execution import Resources, Run
-from factorgraphs.engines.discrete.planner import NO_EVIDENCE, Analysis, Planner, Question
+from factorgraphs.engines.discrete.planner import NO_EVIDENCE, Planner, Question
 from factorgraphs.engines.discrete.tables import Tables
 from factorgraphs.engines.discrete.traceback import Collected, decode_mode, draw_samples, list_conditionals
 from factorgraphs.model.evidence import Evidence

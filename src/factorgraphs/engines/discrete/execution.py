@@ -8,8 +8,9 @@ from typing import TypeAlias
 import numpy as np
 
 from factorgraphs.arrays import Floats
+from factorgraphs.engines.discrete.analysis import Analysis
 from factorgraphs.engines.discrete.memory import Memory, Rows, allocate
-from factorgraphs.engines.discrete.planner import Analysis, Planner, Schedule, fits
+from factorgraphs.engines.discrete.planner import Planner, Schedule
 from factorgraphs.engines.discrete.propagation import propagate
 from factorgraphs.engines.discrete.traceback import Collected
 from factorgraphs.errors import TooLarge
@@ -112,7 +113,7 @@ class Run:
             wasteful = lanes > 2 * self._evidence.rows or (
                 lanes > 8 and analysis.memory * lanes > _CACHE_BYTES
             )
-            if not wasteful and fits(analysis, self._resources.max_memory, lanes):
+            if not wasteful and analysis.fits(self._resources.max_memory, lanes):
                 return lanes
         return 0
 
@@ -130,7 +131,7 @@ class Run:
         def run_row(row: int, allowed: float | None, pulse: Floats) -> None:
             case, done = evidence.case(row), pulse[DONE]
             schedules = self._planner.schedule_case(case, max_memory)
-            if all(fits(schedule.analysis, allowed) for schedule in schedules):
+            if all(schedule.analysis.fits(allowed) for schedule in schedules):
                 self._run_case(schedules, case, row, pulse)
             else:
                 large.append(row)

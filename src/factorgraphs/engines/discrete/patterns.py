@@ -15,6 +15,9 @@ from factorgraphs.runtime.kernels import inline, leaf
 
 RUN, STEP, COUNT, INNER = range(4)
 
+MOST_ENTRIES = 2**31 - 1
+"""Offsets within one table or message are 32-bit."""
+
 SHORTEST_RUN = 8
 """Below this, looking up every entry is faster than starting a vector loop."""
 

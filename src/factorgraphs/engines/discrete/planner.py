@@ -7,28 +7,25 @@ depends on the graph, the question and the evidence alone, so equal calls give e
 Costs are counted in table entries.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from factorgraphs.arrays import Flags, Floats, Ints, Ragged, chain, singletons, starts
-from factorgraphs.engines.discrete.program import MOST_ENTRIES, Program, Terms, build_program
+from factorgraphs.engines.discrete.analysis import Analysis
+from factorgraphs.engines.discrete.program import Program, Terms, build_program
 from factorgraphs.engines.discrete.reduction import (
     Domains,
-    Reduced,
     Zeros,
     drop_barren,
     full_domains,
     prune_states,
 )
 from factorgraphs.engines.discrete.tables import Tables
-from factorgraphs.errors import TooLarge
 from factorgraphs.model.evidence import NO_SOFT, Evidence
 from factorgraphs.runtime import limits
 from factorgraphs.runtime.kernels import ready
-from factorgraphs.structure.buckets import BucketTree, width
 from factorgraphs.structure.search import Search, find_tree
 
 NO_IDS = np.empty(0, np.int64)
@@ -47,36 +44,6 @@ class Question(NamedTuple):
     """Whether states will be chosen bucket by bucket afterwards."""
 
 
-@dataclass(frozen=True)
-class Analysis:
-    """A reduced problem and its tree. No table has been allocated."""
-
-    reduced: Reduced
-    tree: BucketTree
-    fixed_entries: float
-    """The likelihoods and answers in the workspace."""
-
-    @property
-    def work(self) -> float:
-        return self.tree.work
-
-    @property
-    def width(self) -> int:
-        return ready(width, len(self.tree.order))(self.tree)
-
-    @cached_property
-    def largest(self) -> float:
-        return float(self.tree.entries.max(initial=1))
-
-    @cached_property
-    def memory(self) -> float:
-        """Bytes for one lane: the messages, scratch for one node's children, and the index patterns."""
-        entries, parent = self.tree.entries, self.tree.parent
-        scratch = max(np.bincount(parent + 1, entries)[1:].max(initial=0), self.largest)
-        patterns = self.work / 128 if self.work < np.inf else 0
-        return float(8 * (self.fixed_entries + entries.sum() + len(entries) + scratch + patterns))
-
-
 class Schedule(NamedTuple):
     analysis: Analysis
     program: Program
@@ -86,7 +53,7 @@ class Planner:
     def __init__(
         self, tables: Tables, question: Question, search: Search, merge: bool, observed: Ints
     ) -> None:
-        self.tables, self.question, self.observed = tables, question, observed
+        self.tables, self.question, self._observed = tables, question, observed
         count = len(tables.cardinalities)
         self._maximised = np.zeros(count, bool) if question.maximised is None else question.maximised
         self._search = search if question.maximised is None else search.with_last(question.maximised)
@@ -94,9 +61,9 @@ class Planner:
         self._needed = self._maximised.copy()
         self._needed[question.queries.items] = True
         queries = question.queries
-        self._are_marginals = len(queries.items) == len(queries.start) - 1
-        self._joints = NO_QUERIES if self._are_marginals else queries
-        self._may_split = search.is_free and self._are_marginals and bool((tables.wiring.child >= 0).any())
+        are_marginals = 0 < len(queries.items) == len(queries.start) - 1
+        self._joints = NO_QUERIES if are_marginals else queries
+        self._may_split = are_marginals and search.is_free and bool((tables.wiring.child >= 0).any())
 
         sizes = np.multiply.reduceat(tables.cardinalities[queries.items].astype(float), queries.start[:-1])
         limits.require(16 * sizes.sum(), "The answer")
@@ -154,11 +121,11 @@ class Planner:
     @cached_property
     def expected(self) -> Analysis:
         """For hard evidence on the variables that the plan was told of, whatever their values."""
-        needed = self._needing(self.observed)
-        if not len(self.observed) and needed.all():
+        needed = self._needing(self._observed)
+        if not len(self._observed) and needed.all():
             return self.general
         sizes = self._possible_states.sizes.copy()
-        sizes[self.observed] = 1
+        sizes[self._observed] = 1
         return self._analyse_for_reuse(self._possible_states._replace(sizes=sizes), needed)
 
     def for_columns(self, variables: Ints) -> Analysis:
@@ -178,12 +145,12 @@ class Planner:
     def schedule_case(self, case: Evidence, max_memory: float | None) -> list[Schedule]:
         """Programs that between them answer every query. None at all if the evidence is impossible."""
         general = self.general
-        if general.work <= self.planning_cost and fits(general, max_memory):
+        if general.work <= self.planning_cost and general.fits(max_memory):
             return [self.schedule_lanes(general, 1)]
         parts = self.analyse_case(case, max_memory)
         for part in parts:
-            if not fits(part, max_memory):
-                raise too_large(part, max_memory)
+            if not part.fits(max_memory):
+                raise part.too_large(max_memory)
         soft = np.zeros_like(self._needed)
         soft[(case.soft or NO_SOFT).variables] = True
         unanswered = np.ones(len(self.answer_start) - 1, bool)
@@ -202,16 +169,16 @@ class Planner:
         domains = self._prune(self._possible_states, case)
         if domains is None:
             return []
-        hints = [self.general.tree.order] + ([self.expected.tree.order] if len(self.observed) else [])
+        hints = [self.general.tree.order] + ([self.expected.tree.order] if len(self._observed) else [])
         needed = self._needing(case.touched())
         is_general = needed.all() and np.array_equal(domains.sizes, self._possible_states.sizes)
         parts = [self.general if is_general else self._analyse(domains, needed, hints, 0, 0)]
-        if self._may_split and (parts[0].work > 8 * self.planning_cost or not fits(parts[0], max_memory)):
+        if self._may_split and (parts[0].work > 8 * self.planning_cost or not parts[0].fits(max_memory)):
             parts = self._split_by_sinks(domains, case, parts[0], max_memory)
         return [part if part is self.general else self._improve(part, max_memory) for part in parts]
 
     def _improve(self, analysis: Analysis, max_memory: float | None) -> Analysis:
-        least_tries = 0 if fits(analysis, max_memory) else 3
+        least_tries = 0 if analysis.fits(max_memory) else 3
         if not least_tries and analysis.work * _EFFORT < 8 * self._size:
             return analysis
         reduced = analysis.reduced
@@ -242,7 +209,7 @@ class Planner:
         least_cost = 2 * (core.work + self.planning_cost)
 
         def cost(parts: list[Analysis]) -> float:
-            return sum(p.work + self.planning_cost if fits(p, max_memory) else np.inf for p in parts)
+            return sum(p.work + self.planning_cost if p.fits(max_memory) else np.inf for p in parts)
 
         def cheapest(sinks: Ints, together: Analysis) -> list[Analysis]:
             if len(sinks) < 2 or cost([together]) < 2 * least_cost:
@@ -285,24 +252,3 @@ class Planner:
         """A factor without variables is all scale, so it alone can bring a zero here."""
         tables = self.tables
         return np.where(tables.has_zero & ~self._has_variables, -np.inf, tables.log_peak)
-
-
-def fits(analysis: Analysis, max_memory: float | None, lanes: int = 1) -> bool:
-    needed = analysis.memory * lanes
-    in_range = analysis.work < 2.0**60 and analysis.largest * lanes <= MOST_ENTRIES
-    return in_range and needed <= limits.allowance(max_memory, needed)
-
-
-def too_large(analysis: Analysis, max_memory: float | None) -> TooLarge:
-    needed, allowed = analysis.memory, limits.allowance(max_memory)
-    about = "about" if analysis.work < np.inf else "at least"
-    limit = f"the limit is {limits.format_bytes(allowed)}"
-    if needed <= allowed:
-        limit = f"no message may pass {limits.format_bytes(8 * MOST_ENTRIES)}"
-    return TooLarge(
-        f"Exact inference needs {about} {limits.format_bytes(needed)}, and {limit}: the best elimination "
-        f"order found has width {'' if about == 'about' else 'at least '}{analysis.width}. "
-        "Observe more variables, ask for fewer targets, give a better order or raise max_memory.",
-        needed,
-        allowed,
-    )

@@ -21,11 +21,9 @@ from factorgraphs.structure.buckets import BucketTree, grown
 OWN, MESSAGE, TABLE, LIKELIHOOD, QUERY = range(5)
 """The kinds of operand, in the order that a node lists them."""
 
-MOST_ENTRIES = 2**31 - 1
-"""Offsets within one message are 32-bit."""
-
 _BLOCK = 1024
-_SMALLEST_BLOCK = 64
+"""Entries that fit the first-level cache with their operands. A very short block may grow far past it."""
+_SHORT_BLOCK, _LONGEST_BLOCK = 64, 1 << 16
 
 NODE = np.dtype(
     [
@@ -224,7 +222,8 @@ def _lay_out_nodes(layout: _Layout, maximised: Flags, nodes: Records) -> tuple[i
         for k in range(tree.separators.start[bucket + 1], tree.separators.start[bucket] - 1, -1):
             axis = bucket if k == tree.separators.start[bucket] else tree.separators.items[k - 1]
             size = domains.sizes[tree.order[axis]]
-            if blocks == 1 and (block * size <= _BLOCK or block < _SMALLEST_BLOCK):
+            limit = _LONGEST_BLOCK if block < _SHORT_BLOCK else _BLOCK
+            if blocks == 1 and (block == 1 or block * size <= limit):
                 block *= size
             else:
                 blocks *= size

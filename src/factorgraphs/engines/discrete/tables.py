@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from factorgraphs.arrays import Floats, Ints, starts
+from factorgraphs.engines.discrete.patterns import MOST_ENTRIES
+from factorgraphs.errors import TooLarge
 from factorgraphs.model.snapshot import Snapshot
 
 _TINY = 1e-300
@@ -22,6 +24,10 @@ class Tables:
         groups = [group for group in snapshot.groups if len(group.ids)]
         self._entries = [group.factor.entries() for group in groups]
         sizes = [math.prod(group.factor.table_shape) for group in groups]
+        if max(sizes, default=0) > MOST_ENTRIES:
+            raise TooLarge(
+                f"No table may have more than {MOST_ENTRIES:,} entries.", 8 * max(sizes), 8 * MOST_ENTRIES
+            )
         counts = np.array(
             [e.array.size // size for e, size in zip(self._entries, sizes, strict=True)], np.int64
         )
