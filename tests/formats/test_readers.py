@@ -91,6 +91,7 @@ def assert_is_garden(graph):
         BIF.replace("{\n", '{\n property "at = {1; 2} http://x" ;\n property url = http://x/y;\n'),
         BIF[BIF.index("probability") :] + BIF[: BIF.index("probability")],
         BIF.replace("table 0.8", "0.8"),
+        BIF.replace("yes }", "yes// the last\n}"),
         HEAD + "probability (wet|rain,hose) { table 1 .5 .1 .3 .1 .1  0 .5 .9 .7 .9 9e-1; }",
         HEAD + 'probability ("wet" "rain" "hose") {(None off) 1 0; default .1 .9;'
         ' ("<5" "off") .3 .7; (None low) .5 .5}',
@@ -114,6 +115,10 @@ def test_compressed_files(read, suffix, module):
     ("old", "new", "line", "message"),
     [
         ("0.3, 0.7", "0.3, 0.6", 20, "row for rain=<5, hose=off sums to 0.9"),
+        ("0.33, 0.33, 0.33", "0.3300, 0.3300, 0.3300", 16, "sums to 0.99"),
+        ("1.0, 0.0", "1.0, 2.5e-400", 19, "too small"),
+        ("  (<5, off)", "  property note\n  (<5, off)", 20, "found 'property note"),
+        ("garden {", "garden { rain", 1, "only properties"),
         ("0.3, 0.7", "nan, 0.7", 20, "found 'nan'"),
         ("0.3, 0.7", "-0.3, 1.3", 20, "found '-0.3'"),
         ("0.3, 0.7", "0.3, seven", 20, "found 'seven'"),
@@ -139,6 +144,12 @@ def test_bif_faults_name_their_line(read, old, new, line, message):
         read(BIF.replace(old, new))
     assert caught.value.line in ([line] if line else [12, 18])
     assert f"model.bif, line {caught.value.line}:" in str(caught.value)
+
+
+@pytest.mark.parametrize("state", ["(0-5]", "[0-5)", "'(-inf-5.5]'", "(5)"])
+def test_intervals_as_states(read, state):
+    graph = read(BIF.replace("<5", state).replace("off", state))
+    assert fg.infer(graph, {"rain": state, "hose": state})["wet"]["yes"] == pytest.approx(0.7)
 
 
 def test_every_truncation_is_refused(read):
@@ -178,6 +189,7 @@ def test_uai(read, content):
         (UAI.replace("0.5 ", "0.7 ").replace("MARKOV", "BAYES"), 13, "sums to 1.2"),
         (UAI + "1\n", 14, "end of the file"),
         ("MARKOV 3 9999 9999 9999 1 3 0 1 2\n999700029999 1 1", 2, "file ends after 2"),
+        ("BAYES 2 1 1 1 1 0 1 1", 1, "no factor has variable 1 last"),
         ("MARKOV 999999999999 2 2", 1, "ends before"),
         ("MARKOV 3 9999999 9999999 9999999 0", 1, "far more states"),
         ("BAYES 2 1 1 2\n2 0 1 2 1 0\n1 1 1 1", 2, "directed cycle"),
@@ -212,6 +224,7 @@ def test_evidence_files(read, content, case):
         "2 0 1 0 0",
         "2\n1 0 1\n1 0 0",
         "1 a b",
+        "2\n1 0 1\n0",
         "[1]",
         '{"a": 1, "a": 2}',
         '{"a": {"p": 1}}',

@@ -108,3 +108,10 @@ def test_evidence_is_not_remembered():
     before = fg.infer(ASIA)["lung"].probs
     fg.infer(ASIA, {"smoke": "yes"})
     assert_array_equal(fg.infer(ASIA)["lung"].probs, before)
+
+
+def test_masks_inside_a_list_hold():
+    graph = fg.FactorGraph()
+    x = graph.discrete("x", 2, shape=(2, 2))
+    rows = [np.ma.array([0, 1], mask=[1, 0]), np.array([0, 0])]
+    assert_allclose(fg.infer(graph, {x: rows})[x][1], [[0.5, 1], [0, 0]])

@@ -238,6 +238,10 @@ def test_fork_after_threaded_work():
         lambda graph: fg.infer(graph).joint("tub", "tub"),
         lambda graph: fg.sample(graph, -1),
         lambda graph: fg.k_best(graph, 0),
+        lambda graph: fg.sample(graph, 1, rng=-1),
+        lambda graph: fg.infer(graph)[["tub", "lung"]],
+        lambda graph: graph.do(["tub"]),
+        lambda graph: graph.merge(graph.factors),
         lambda graph: fg.infer("asia.bif"),
     ],
 )

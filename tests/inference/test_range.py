@@ -83,3 +83,13 @@ def test_values_at_the_ends_of_the_double_range():
     graph.add(fg.Table([a], [1e-308, 1e308]))
     assert_allclose(fg.infer(graph)[a].probs, [0.5, 0.5])
     assert_allclose(fg.infer(graph, {a: fg.Likelihood([5e-324, 1e-323])})[a].probs, [1 / 3, 2 / 3])
+
+
+@pytest.mark.usefixtures("both_modes")
+def test_a_huge_log_does_not_swamp_the_small_ones():
+    graph = fg.FactorGraph()
+    a, b = graph.discrete("a", 2), graph.discrete("b", 2)
+    graph.add(fg.Table([a, b], log=[[1e18, 0], [0, 2]]))
+    graph.add(fg.Table([b], log=[-1e18, -1e18]))
+    assert fg.infer(graph, {a: 1})[b][1] == pytest.approx(1 / (1 + math.exp(-2)))
+    assert fg.most_probable(graph, {a: 1})[b] == 1

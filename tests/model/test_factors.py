@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -49,6 +50,27 @@ def test_indicators(graph):
     assert_array_equal(fg.Indicator(graph["b"], [0, 2]).values, [1, 0, 1])
 
 
+def test_a_boolean_table_is_no_list_of_states(graph):
+    scope = list(graph["x"][0, :2])
+    for mask in (np.eye(2, dtype=bool), [[True, False], [False, True]]):
+        assert_array_equal(fg.Indicator(scope, mask).values, np.eye(2))
+    assert_array_equal(fg.Indicator(graph.discrete("flag", [False, True]), [True]).values, [0, 1])
+    with pytest.raises(fg.ModelError, match="could be a table"):
+        fg.Indicator(scope, np.eye(2))
+
+
+def test_pandas_tables_are_read_by_label_or_refused(graph):
+    a, c = graph["a"], graph["c"]
+    row = pd.Series({"yes": 0.9, "no": 0.1})
+    assert_allclose(fg.Categorical(c, row).values, [0.1, 0.9])
+    assert_allclose(fg.infer(graph, {c: fg.Likelihood(row)})[c].probs, [0.1, 0.9])
+    table = pd.DataFrame({"yes": [1, 0.25], "no": [0, 0.75]}, index=["y", "z"])
+    assert_allclose(fg.Categorical(c, table, given=a).values, [[0.75, 0.25], [0, 1]])
+    for values in (table, [row, row]):
+        with pytest.raises(fg.ModelError, match="labels"):
+            fg.Table([a, c], values)
+
+
 def test_a_factor_keeps_its_own_numbers(graph):
     values = np.array([1.0, 3.0])
     factor = graph.add(fg.Table([graph["a"]], values))
@@ -66,7 +88,15 @@ def test_tables_broadcast_over_a_group(graph):
 
 
 @pytest.mark.parametrize(
-    "row", [[0.33, 0.33, 0.33], [0.3333, 0.3333, 0.3333], [0.167, 0.167, 0.667], np.float32([0.1, 0.2, 0.7])]
+    "row",
+    [
+        [0.33, 0.33, 0.33],
+        [0.3333, 0.3333, 0.3333],
+        [0.167, 0.167, 0.667],
+        [0.13, 0.88, 0],
+        [0.9999, 0, 0],
+        np.float32([0.1, 0.2, 0.7]),
+    ],
 )
 def test_rounded_rows_are_normalised(graph, row):
     assert_allclose(

@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import textwrap
 import threading
 import time
 from _thread import interrupt_main
@@ -87,3 +89,40 @@ def test_an_interrupt_stops_the_workers():
     with pytest.raises(KeyboardInterrupt):
         run_workers(worker, 1, 1, None)
     assert stopped.wait(5)
+
+
+def in_new_process(script):
+    command = [sys.executable, "-c", "import numpy as np, factorgraphs as fg\n" + textwrap.dedent(script)]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="no interval timer here")
+def test_an_interrupt_at_any_moment_leaves_the_process_working():
+    script = """
+        import signal
+        graph = fg.FactorGraph()
+        x = graph.discrete("x", 2, shape=3000)
+        graph.add(fg.Table([x[1:], x[np.arange(2999) // 2]], [[2, 1], [1, 2]]))
+        expected = fg.plan(graph.copy()).infer().log_evidence
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        for step in range(1, 200):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, step * 5e-5)
+                for _ in range(1000):
+                    fg.infer(graph.copy())
+            except KeyboardInterrupt:
+                pass
+        print(fg.infer(graph).log_evidence == expected)
+    """
+    assert in_new_process(script) == "True"
+
+
+def test_a_long_search_for_an_order_is_not_interpreted():
+    script = """
+        import sys
+        graph = fg.FactorGraph()
+        x = graph.discrete("x", 100, shape=6)
+        graph.add(fg.Table([x[i] for i in np.triu_indices(6, 1)], np.ones((100, 100))))
+        print(fg.Plan(graph).width, "numba" in sys.modules)
+    """
+    assert in_new_process(script) == "5 True"

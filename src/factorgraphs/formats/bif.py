@@ -4,7 +4,6 @@ variable wet { type discrete [ 2 ] { no, yes }; }
 probability ( wet | rain ) { (no) 0.9, 0.1; default 0.2, 0.8; }
 """
 
-import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from typing import NamedTuple
 from factorgraphs.arrays import Floats
 from factorgraphs.errors import FormatError, ModelError, did_you_mean
 from factorgraphs.formats.bif_tables import QUOTED, BadStatement, Rows, split_names, statement_position
-from factorgraphs.formats.text import NotANumber, excerpt, line_of, to_numbers, weights
+from factorgraphs.formats.text import NotANumber, excerpt, line_of, refuse_underflow, to_numbers, weights
 from factorgraphs.model.categorical import BadRow, Categorical
 from factorgraphs.model.graph import FactorGraph
 from factorgraphs.model.snapshot import DirectedCycle
@@ -22,10 +21,14 @@ MAX_DEFAULTED_ENTRIES = 1 << 22
 """How many table entries the `default` rows of one file may stand for, beyond the file's own length."""
 
 _FLAGS = re.IGNORECASE | re.DOTALL
-# "//" after a letter or a colon is part of a name or an address.
-_COMMENT = re.compile(rf"{QUOTED}|(?P<blank>(?<![a-z:])//[^\n]*+|/\*.*?\*/|(?P<open>/\*.*))", _FLAGS)
+# "//" after a colon is part of an address.
+_COMMENT = re.compile(rf"{QUOTED}|(?P<blank>(?<!:)//[^\n]*+|/\*.*?\*/|(?P<open>/\*.*))", _FLAGS)
+# A property whose semicolon is missing must not swallow the statement on the next line.
+_STATEMENT_AHEAD = r"\n[ \t]*+(?:\(|(?:table|default|type)\b)"
 _PROPERTY = re.compile(
-    rf'{QUOTED}|(?<=[{{;])(?P<blank>\s*+property[\s"](?:{QUOTED}|[^;{{}}]|\{{[^;{{}}]*+\}})*+)(?=;)', _FLAGS
+    rf'{QUOTED}|(?<=[{{;])(?P<blank>\s*+property[\s"]'
+    rf"(?:{QUOTED}|(?!{_STATEMENT_AHEAD})[^;{{}}]|\{{[^;{{}}]*+\}})*+)(?=[;}}])",
+    _FLAGS,
 )
 _BLOCK = re.compile(
     rf'\s*+(network|variable|probability)\b((?:[^{{}}"]++|{QUOTED})*+)'
@@ -56,6 +59,7 @@ class _Reader:
             self._text = _COMMENT.sub(self._blank, text)
         if "property" in text.lower():
             self._text = _PROPERTY.sub(self._blank, self._text)
+        refuse_underflow(self._text)
         self._graph = FactorGraph()
         self._variables: dict[str, Variable] = {}
         self._defaults_left = MAX_DEFAULTED_ENTRIES + len(text)
@@ -76,8 +80,13 @@ class _Reader:
             blocks[keyword].append(block)
         if not blocks["variable"]:
             raise FormatError("the file declares no variable.")
+        for block in blocks["network"]:
+            if stray := block.body.strip("; \t\n"):
+                raise self._error(
+                    block.body_position, f"a network block holds only properties, not {excerpt(stray)}."
+                )
         block_of: dict[str, _Block] = {}
-        tables = []
+        tables: list[tuple[list[Variable], Floats]] = []
         try:
             for block in blocks["variable"]:
                 self._declare(block)
@@ -89,7 +98,10 @@ class _Reader:
             for block, name in zip(blocks["variable"], self._variables, strict=True):  # noqa: B007
                 if name not in block_of:
                     raise ModelError(f"{name!r} has no probability block. Is the file cut short?")
-            for block, factor in zip(blocks["probability"], Categorical.many(tables), strict=True):  # noqa: B007
+            factors = Categorical.many(
+                tables, lambda i: Rows(tables[i][0], blocks["probability"][i].body).words()
+            )
+            for block, factor in zip(blocks["probability"], factors, strict=True):  # noqa: B007
                 self._graph.add(factor)
             self._graph.snapshot()
         except BadRow as error:
@@ -164,4 +176,4 @@ class _Reader:
                 f"the default row of {scope[-1].name!r} stands for {defaulted:,} entries, far more than the "
                 f"file holds. The limit for a file is {MAX_DEFAULTED_ENTRIES:,}."
             )
-        return to_numbers(list(itertools.chain.from_iterable([words for _, words in rows.in_order()])))
+        return to_numbers(rows.words())

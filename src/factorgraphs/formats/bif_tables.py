@@ -13,8 +13,10 @@ from factorgraphs.formats.text import excerpt
 from factorgraphs.model.variables import Variable
 
 QUOTED = r'"[^"\n]*+"'
+# A row's states end at the last closing bracket on the line, since states such as (0-5] hold brackets too.
 _STATEMENT = re.compile(
-    rf'[\s;]*+(?:\(((?:[^;"()]++|{QUOTED}|\([^;()]*+\))*+)\)|(table|default)\b|)([^;]++)', re.IGNORECASE
+    rf'[\s;]*+(?:\(((?:[^;"()]++|{QUOTED}|\(|\)(?=[^;)\n]*+\)))*+)\)|(table|default)\b|)([^;]++)',
+    re.IGNORECASE,
 )
 _WORD = re.compile(r'"([^"\n]*)"|([^\s,"]+)')
 _FIELD = re.compile(r'"([^"\n]*)"|([^\s,"](?:[^,"]*[^\s,"])?)')
@@ -115,3 +117,6 @@ class Rows:
     def in_order(self) -> list[tuple[int, list[str]]]:
         """For each row, the statement that gave it and its words."""
         return list(map(self._given.get, range(self.count), itertools.repeat(self._default or (0, []))))
+
+    def words(self) -> list[str]:
+        return list(itertools.chain.from_iterable([words for _, words in self.in_order()]))

@@ -1,6 +1,7 @@
 """From a file to text, and from text to numbers."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -59,6 +60,15 @@ class NotANumber(ValueError):
     def __init__(self, index: int, word: str) -> None:
         super().__init__(f"expected a number that is finite and not negative, found {excerpt(word)}.")
         self.index = index
+
+
+def refuse_underflow(text: str) -> None:
+    """A number too small for a double would be read as a hard zero."""
+    for exponent in re.finditer(r"-\d{3,}", text):
+        number = re.search(r"(?<![\w.])([\d.]+)[eE]$", text[max(exponent.start() - 60, 0) : exponent.start()])
+        if number and _number_or_nan(number[1]) > 0 and float(number[0] + exponent[0]) == 0:
+            problem = f"{excerpt(number[0] + exponent[0])} is too small for double precision."
+            raise FormatError(problem, line_of(text, exponent.start()))
 
 
 def to_numbers(words: Sequence[str]) -> Floats:

@@ -8,10 +8,11 @@ varying fastest. In a BAYES file that last variable is the child.
 import itertools
 import math
 import re
+from functools import partial
 
 from factorgraphs.arrays import Floats
 from factorgraphs.errors import FormatError, ModelError
-from factorgraphs.formats.text import NotANumber, excerpt, line_of, weights
+from factorgraphs.formats.text import NotANumber, excerpt, line_of, refuse_underflow, weights
 from factorgraphs.model.categorical import BadRow, Categorical
 from factorgraphs.model.factors import Table
 from factorgraphs.model.graph import FactorGraph
@@ -25,6 +26,7 @@ class _Words:
 
     def __init__(self, text: str) -> None:
         self._text = re.sub(r"#.*", "", text) if "#" in text else text
+        refuse_underflow(self._text)
         self.words = self._text.split()
         self.next = 0
 
@@ -63,6 +65,9 @@ class _Words:
         self.next += size
         return values
 
+    def last(self, count: int, *_: object) -> list[str]:
+        return self.words[self.next - count : self.next]
+
     def finish(self) -> None:
         if self.left:
             raise self.error(
@@ -90,7 +95,7 @@ def parse(text: str) -> FactorGraph:
         table = words.table(f"the table of factor {i}", math.prod(shape)).reshape(shape)
         try:
             if kind == "BAYES" and scope:
-                graph.add(Categorical(scope[-1], table, given=scope[:-1]))
+                graph.add(Categorical.many([(scope, table.ravel())], partial(words.last, table.size))[0])
                 conditional_at[scope[-1].name] = scope_at
             else:
                 graph.add(Table(scope, table))
@@ -101,6 +106,9 @@ def parse(text: str) -> FactorGraph:
         except ModelError as error:
             raise words.error(scope_at, f"factor {i}: {error}") from None
     words.finish()
+    for variable in variables if kind == "BAYES" else ():
+        if variable.name not in conditional_at:
+            raise words.error(0, f"this is a BAYES file, but no factor has variable {variable.name} last.")
     try:
         graph.snapshot()
     except DirectedCycle as error:
@@ -121,6 +129,11 @@ def parse_evidence(text: str) -> dict[str, str]:
     count = words.count("the number of observations")
     if count == 1 and words.left % 2 == 1 and words.words[1] == str(words.left // 2):
         count = words.count("the number of observations")
+    lines = [line.split() for line in text.splitlines() if line.strip()][1:]
+    if len(lines) == count > 1 and all(
+        line[0] == str((len(line) - 1) / 2).removesuffix(".0") for line in lines
+    ):
+        raise words.error(0, f"the file holds {count} cases, and only one can be read.")
     if words.left != 2 * count:
         raise words.error(
             0,

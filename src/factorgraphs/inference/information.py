@@ -40,13 +40,13 @@ def mutual_information(
     plan = Plan(graph, None, targets, method, max_memory)
     before = plan.infer(evidence)
     # The target may have soft evidence, or be part of an array that has: a new key leaves those in force.
-    key = variable.reshape(1)
+    key, known = variable.reshape(1), {} if evidence is None else dict(evidence.items())
     information = {name: np.zeros(marginal.probs.shape[:-1]) for name, marginal in before.items()}
     for state, weight in zip(variable.states, before[variable].probs, strict=True):
         if weight == 0:
             continue
         label = np.fromiter([state], object)
-        for name, marginal in plan.infer({**(evidence or {}), key: label}).items():
+        for name, marginal in plan.infer({**known, key: label}).items():
             prior = before[name].probs
             seen = (marginal.probs > 0) & (prior > 0)
             logs = np.log(np.where(seen, marginal.probs, 1)) - np.log(np.where(seen, prior, 1))

@@ -76,6 +76,10 @@ class MarkovRandomField:
     potentials: Sequence[tuple[Sequence[str], Any]]
     log: bool = False
 
+    def __post_init__(self) -> None:
+        if isinstance(self.potentials, Mapping):
+            object.__setattr__(self, "potentials", list(self.potentials.items()))
+
     @classmethod
     def from_graph(cls, graph: FactorGraph) -> Self:
         """A potential for each single factor. If any was given in logs then all are, so none overflows."""

@@ -67,7 +67,7 @@ class Plan:
         self._everything = derived.get(Selection, lambda: Selection(catalog, None))
         self._targets = self._everything if targets is None else Selection(catalog, targets, "targets")
         tables = derived.get(Tables, lambda: Tables(snapshot))
-        ids = catalog.flat_ids(() if observed is None else observed)
+        ids = catalog.flat_ids(() if observed is None else getattr(observed, "columns", observed))
         merge = isinstance(self.method, JunctionTree)
         self._engine = derived.get(
             (self.method, ids.tobytes()),
@@ -137,9 +137,7 @@ class Plan:
     ) -> Samples:
         """`n` exact draws from the posterior. See `factorgraphs.sample`."""
         observations, resources = self._begin(evidence, None, progress)
-        log_z, states = self._engine.sample(
-            _count(n, "n", 0), np.random.default_rng(rng), observations, resources
-        )
+        log_z, states = self._engine.sample(_count(n, "n", 0), _generator(rng), observations, resources)
         impossible = self._check(observations, log_z, on_impossible)
         if impossible is not None:
             states[:, impossible] = -1
@@ -255,6 +253,13 @@ class _Joints:
         run = Run(self.engine.planner(Question(ragged)), self.evidence, self.resources)
         run.probs[:, run.log_z == -np.inf] = np.nan
         return run.probs
+
+
+def _generator(rng: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise ModelError(f"rng must be a seed from 0 up or a NumPy generator, not {rng!r}.") from None
 
 
 def _count(value: int, name: str, least: int) -> int:

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from factorgraphs.arrays import Floats, starts
 from factorgraphs.errors import ModelError
-from factorgraphs.model.factors import Entries, Factor, numbers, state_positions
+from factorgraphs.model.factors import Entries, Factor, by_label, numbers, state_positions
+from factorgraphs.model.rounding import FLOAT32_SLACK, explained_by_rounding, last_places
 from factorgraphs.model.variables import Variable, as_variables
 
-_FLOAT32_SLACK = 1e-6
-_MOST_SLACK = 0.025
+Printed: TypeAlias = Callable[[int], Sequence[str]]
+"""Gives the numbers of a table as a file wrote them."""
 
 
 class BadRow(ModelError):
@@ -38,9 +39,10 @@ class Categorical(Factor):
         self,
         child: Variable,
         probs: ArrayLike | Mapping[Any, Any] | Callable[..., Any],
-        given: Variable | Iterable[Variable] = (),
+        given: Variable | Iterable[Variable] | None = None,
     ) -> None:
-        super().__init__((*as_variables(given), child))
+        super().__init__((*as_variables(() if given is None else given), child))
+        probs = by_label(probs)
         if callable(probs):
             rows = [self._row(probs(*states)) for states in self._configurations(self.parents)]
             probs = np.reshape(rows, self.table_shape)
@@ -50,13 +52,13 @@ class Categorical(Factor):
         _give_tables([self], table.ravel(), [table.shape])
 
     @classmethod
-    def many(cls, tables: Sequence[tuple[Sequence[Variable], Floats]]) -> list[Self]:
+    def many(cls, tables: Sequence[tuple[Sequence[Variable], Floats]], printed: Printed) -> list[Self]:
         """Conditionals from pairs of a scope (the child last) and a flat table, checked in one pass."""
         factors = [cls.__new__(cls) for _ in tables]
         for factor, (scope, _) in zip(factors, tables, strict=True):
             Factor.__init__(factor, scope)
         values = np.concatenate([np.empty(0), *(values for _, values in tables)])
-        _give_tables(factors, values, [factor.table_shape for factor in factors])
+        _give_tables(factors, values, [factor.table_shape for factor in factors], printed)
         return factors
 
     @property
@@ -76,7 +78,7 @@ class Categorical(Factor):
         return self._entries
 
     def _row(self, row: Any) -> Floats:
-        if isinstance(row, Mapping):
+        if isinstance(row := by_label(row), Mapping):
             row = [value for _, value in sorted(self._keyed((self.child,), row).items())]
         array = numbers(row, self)
         if array.shape != (self.child.cardinality,):
@@ -99,17 +101,28 @@ class Categorical(Factor):
         return keyed
 
 
-def _give_tables(factors: Sequence[Categorical], values: Floats, shapes: Sequence[tuple[int, ...]]) -> None:
+def _give_tables(
+    factors: Sequence[Categorical],
+    values: Floats,
+    shapes: Sequence[tuple[int, ...]],
+    printed: Printed | None = None,
+) -> None:
     """Normalise the rows of tables that lie end to end, and hand each factor its own."""
     row_counts = [math.prod(shape[:-1]) for shape in shapes]
     lengths = np.array([shape[-1] for shape in shapes], np.int64).repeat(np.array(row_counts, np.int64))
     start = starts(lengths)[:-1]
     with np.errstate(all="ignore"):
         sums = np.add.reduceat(values, start)
-        miss = abs(sums - 1)
-        if not (miss.max(initial=0) <= _FLOAT32_SLACK and values.min(initial=0) >= 0):
-            slack = np.minimum(np.add.reduceat(_rounding(values), start), _MOST_SLACK) - 1e-12
-            is_sound = (miss <= np.maximum(slack, _FLOAT32_SLACK)) & (np.minimum.reduceat(values, start) >= 0)
+        is_sound = abs(sums - 1) <= FLOAT32_SLACK
+        if not (is_sound.all() and values.min(initial=0) >= 0):
+            places = last_places(values)
+            first_rows = starts(np.array(row_counts))
+            for table in np.unique(np.searchsorted(first_rows, np.flatnonzero(~is_sound), "right") - 1):
+                if printed:
+                    shown = places[start[first_rows[table]] :][: math.prod(shapes[table])]
+                    np.maximum(shown, [_decimals(word) for word in printed(int(table))], out=shown)
+            is_sound |= explained_by_rounding(values, places, start, sums)
+            is_sound &= np.minimum.reduceat(values, start) >= 0
             if not is_sound.all():
                 raise _bad_row(factors, shapes, int(is_sound.argmin()), sums)
     normalised = values / sums.repeat(lengths)
@@ -120,16 +133,9 @@ def _give_tables(factors: Sequence[Categorical], values: Floats, shapes: Sequenc
         first += count * shape[-1]
 
 
-def _rounding(values: Floats) -> Floats:
-    """Half a unit in the last place of each number, as it would be printed.
-
-    Zero is exact, and others count as having two decimals at least: so 0.33 three times makes a row, and 0.5
-    with 0.4 does not.
-    """
-    slack = np.zeros_like(values)
-    for decimals in range(7, 1, -1):
-        slack[abs(values.round(decimals) - values) < 1e-7 * values] = 0.5 * 10.0**-decimals
-    return slack
+def _decimals(word: str) -> int:
+    fraction = word.partition(".")[2]
+    return len(fraction) if fraction.isdecimal() else 0
 
 
 def _bad_row(

@@ -1,6 +1,5 @@
 """From what a user observed to arrays of state positions and likelihoods."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from factorgraphs.arrays import Codes, Floats, Ints, starts
 from factorgraphs.errors import ModelError
 from factorgraphs.model import frames
-from factorgraphs.model.factors import numbers
+from factorgraphs.model.factors import LOG_RULE, are_sound_logs, by_label, numbers
 from factorgraphs.model.states import UNOBSERVED
 from factorgraphs.model.variables import Catalog, Variable
 from factorgraphs.runtime.threads import parallel_map
@@ -33,13 +32,13 @@ class Likelihood:
     ) -> None:
         if (weights is None) == (log is None):
             raise ModelError("Likelihood takes either weights or log=.")
-        given = log if weights is None else weights
+        given = by_label(log if weights is None else weights)
         self._states = list(given) if isinstance(given, Mapping) else None
         array = numbers(list(given.values()) if isinstance(given, Mapping) else given, "Likelihood")
         with np.errstate(divide="ignore", invalid="ignore"):
             self._logs: Floats = array if weights is None else np.log(array)
-        if not (self._logs < math.inf).all():
-            raise ModelError(f"A Likelihood's weights must be finite and not negative: {given!r}.")
+        if not are_sound_logs(self._logs).all():
+            raise ModelError(f"A Likelihood's weights must be finite and not negative. {LOG_RULE}.")
 
     def logs_for(self, variable: Variable) -> Floats:
         """The log weights, shaped `(variable.size, states)`."""
@@ -121,14 +120,14 @@ def read_evidence(catalog: Catalog, evidence: Any, threads: int | None = None) -
         return read_case(catalog, evidence or {})
     if layout := frames.layout_of(evidence):
         return _read_frame(catalog, evidence, layout, threads)
-    if not hasattr(evidence, "items"):
-        raise ModelError(
-            f"Evidence must be a dict, or a pandas or polars DataFrame, not {type(evidence).__name__}."
-        )
     return read_case(catalog, evidence)
 
 
 def read_case(catalog: Catalog, case: Mapping[Any, Any]) -> Evidence:
+    if not hasattr(case, "items"):
+        raise ModelError(
+            f"Evidence must be a dict (or a pandas or polars DataFrame of cases), not {type(case).__name__}."
+        )
     ids: list[int] = []
     codes: list[int] = []
     arrays: list[tuple[Ints, Codes]] = []
@@ -160,7 +159,8 @@ def read_case(catalog: Catalog, case: Mapping[Any, Any]) -> Evidence:
 def _read_array(catalog: Catalog, variable: Variable, values: Any) -> tuple[Ints, Codes]:
     if not isinstance(values, np.ndarray):
         # As objects, or NumPy would turn a NaN among labels into the text "nan".
-        values = np.array(values, object)
+        has_masks = isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values))
+        values = np.ma.array(values, dtype=object) if has_masks else np.array(values, object)
     if values.shape not in ((), variable.shape):
         raise ModelError(
             f"The evidence on {variable.name!r} needs shape {variable.shape}, not {values.shape}."

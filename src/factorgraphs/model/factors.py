@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from factorgraphs.arrays import Floats, Ints
+from factorgraphs.arrays import Flags, Floats, Ints
 from factorgraphs.errors import ModelError
 from factorgraphs.model.variables import Scoped, Variable
 from factorgraphs.runtime import limits
+
+LOG_RULE = "Logs must be -inf or between -1e200 and 1e200"
 
 
 class Entries(NamedTuple):
@@ -61,9 +63,10 @@ class Factor(Scoped, ABC):
         table_shape = self.table_shape
         if array.shape != table_shape:
             self._check_batch_axes(array.shape, table_shape)
-        if array.size and not (array.max() < math.inf and (are_logs or array.min() >= 0)):
-            index = tuple(np.argwhere(~(array < math.inf) | ((array < 0) & (not are_logs)))[0])
-            rule = "Logs must be finite or -inf" if are_logs else "Values must be finite and not negative"
+        is_sound = are_sound_logs(array) if are_logs else (array >= 0) & (array < math.inf)
+        if not is_sound.all():
+            index = tuple(np.argwhere(~is_sound)[0])
+            rule = LOG_RULE if are_logs else "Values must be finite and not negative"
             raise ModelError(f"{self.title} has {array[index]} at {self._place(index, array.ndim)}. {rule}.")
         array.flags.writeable = False
         return array
@@ -128,7 +131,8 @@ class Table(Factor):
 class Indicator(Factor):
     """A hard constraint: 1 where the states are allowed and 0 elsewhere.
 
-    `allowed` is a test on the states, or a list of the allowed tuples (of states, for one variable).
+    `allowed` is a test on the states, a boolean table, or a list of the allowed tuples (of states, for one
+    variable).
     """
 
     def __init__(
@@ -137,12 +141,31 @@ class Indicator(Factor):
         super().__init__(scope)
         if callable(allowed):
             table = self._tabulate(lambda *states: bool(allowed(*states)))
+        elif not isinstance(allowed, Iterable) or isinstance(allowed, str):
+            raise ModelError(f"{self.title} takes a function, a boolean table or a list, not {allowed!r}.")
+        elif self._is_mask(allowed):
+            table = numbers(allowed, self)
         else:
             self._require_room()
             table = np.zeros(self.table_shape)
             for states in allowed:
                 table[state_positions(self.scope, states, self.title)] = 1
         self._entries = Entries(self._checked(table, False), False)
+
+    def _is_mask(self, allowed: Any) -> bool:
+        if isinstance(allowed, np.ndarray):
+            if allowed.dtype != bool and allowed.shape == self.table_shape and np.isin(allowed, (0, 1)).all():
+                raise ModelError(
+                    f"For {self.title}, an array of 0 and 1 could be a table or a list of states. "
+                    "Use .astype(bool) for the one, or .tolist() for the other."
+                )
+            return bool(allowed.dtype == bool)
+        while isinstance(allowed, list | tuple | np.ndarray) and len(allowed):
+            allowed = allowed[0]
+        states = (state for variable in self.scope for state in variable.states)
+        return isinstance(allowed, bool | np.bool_) and not any(
+            str(s).lower() in ("true", "false") for s in states
+        )
 
     def entries(self) -> Entries:
         return self._entries
@@ -158,11 +181,28 @@ def state_positions(variables: Sequence[Variable], states: Any, owner: str) -> t
     return tuple(v.declaration.domain.position(s, v.name) for v, s in zip(variables, states, strict=True))
 
 
+def are_sound_logs(logs: Floats) -> Flags:
+    """The bound keeps any sum of them finite."""
+    is_sound: Flags = (abs(logs) <= 1e200) | (logs == -math.inf)
+    return is_sound
+
+
+def by_label(table: Any) -> Any:
+    """A pandas Series or DataFrame as the mapping that its labels make it. Anything else as it is."""
+    if not hasattr(table, "iloc"):
+        return table
+    if not all(labels.is_unique for labels in table.axes):
+        raise ModelError("A pandas table must not repeat a label.")
+    return table.to_dict() if table.ndim == 1 else table.to_dict("index")
+
+
 def numbers(values: Any, owner: Factor | str) -> Floats:
     """A fresh C-ordered array of doubles."""
     try:
         if isinstance(values, np.ndarray) and (values.dtype.kind == "c" or np.ma.is_masked(values)):
             raise TypeError("complex and masked entries have no meaning here")
+        if any(hasattr(part, "iloc") for part in (values if type(values) in (list, tuple) else [values])):
+            raise TypeError("the labels of a pandas table would be ignored; order it and use .to_numpy()")
         return np.array(values, np.float64, order="C")
     except (TypeError, ValueError, OverflowError) as error:
         title = owner if isinstance(owner, str) else owner.title

@@ -15,7 +15,7 @@ from factorgraphs.model.factors import Factor, Table
 from factorgraphs.model.snapshot import Snapshot
 from factorgraphs.model.states import States
 from factorgraphs.model.variables import Catalog, Declaration, Key, Keys, Variable, as_keys
-from factorgraphs.model.wiring import Group, components, relevant_factors
+from factorgraphs.model.wiring import Group, components, without_barren
 from factorgraphs.runtime import limits
 
 AnyFactor = TypeVar("AnyFactor", bound=Factor)
@@ -62,8 +62,8 @@ class FactorGraph:
 
     def merge(self, *factors: Factor) -> Table:
         """Replace factors by their product. The distribution stays as it is."""
-        if not factors:
-            raise ModelError("merge needs at least one factor.")
+        if not factors or not all(isinstance(factor, Factor) for factor in factors):
+            raise ModelError("merge takes one or more factors, each as an argument of its own.")
         merged = editing.product(factors)
         self._replace(factors, [merged])
         return merged
@@ -164,7 +164,7 @@ class FactorGraph:
         left, right, known = (self._catalog.flat_ids(keys) for keys in (first, second, given))
         needed = np.zeros(self._catalog.count, bool)
         needed[np.concatenate([left, right, known])] = True
-        active, _ = relevant_factors(wiring, needed)
+        active = without_barren(wiring, needed, np.ones(len(wiring.child), bool))
         labels = components(wiring, active[wiring.scopes.owners()] & ~np.isin(wiring.scopes.items, known))
         return not np.isin(labels[np.setdiff1d(left, known)], labels[np.setdiff1d(right, known)]).any()
 

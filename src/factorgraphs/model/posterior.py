@@ -10,7 +10,7 @@ from factorgraphs.errors import ModelError, listing
 from factorgraphs.model import frames
 from factorgraphs.model.factors import state_positions
 from factorgraphs.model.selection import ByVariable, Selection
-from factorgraphs.model.variables import Key, Scoped, Variable
+from factorgraphs.model.variables import Key, Keys, Scoped, Variable, as_keys
 
 _SHOWN = 20
 
@@ -95,15 +95,18 @@ class Posterior(ByVariable[Marginal]):
         return np.greater(self.log_evidence, -np.inf)  # type: ignore[no-any-return]
 
     def __getitem__(self, key: Key) -> Marginal:
-        variable, where = self._selection.located.get(key) or self._selection.locate(key)
+        try:
+            variable, where = self._selection.located[key]
+        except (KeyError, TypeError):
+            variable, where = self._selection.locate(key)
         return Marginal(variable, self._probs[:, where] if self._layout else self._probs[where])
 
-    def joint(self, *keys: Key) -> Joint:
+    def joint(self, *keys: Keys) -> Joint:
         """The joint distribution of any variables, targets or not. Arrays broadcast, as in a factor."""
-        if not keys:
-            raise ModelError("joint needs at least one variable.")
         catalog = self._selection.catalog
-        joint = Joint([catalog.resolve(key) for key in keys])
+        joint = Joint([catalog.resolve(key) for some in keys for key in as_keys(some)])
+        if not joint.scope:
+            raise ModelError("joint needs at least one variable.")
         probs = self._source.joints(catalog.scope_ids(joint)).T
         joint.probs = probs.reshape(np.shape(self.log_evidence) + joint.shape + joint.table_shape)
         return joint

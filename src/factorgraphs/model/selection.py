@@ -26,7 +26,7 @@ class Selection:
         self._is_everything = keys is None
         self._state_start = np.full(catalog.count, -1)
         self._state_start[self.ids] = starts(catalog.cardinalities()[self.ids])[:-1]
-        self.located: dict[object, tuple[Variable, slice]] = {}
+        self.located: dict[object, tuple[Variable, slice | Ints]] = {}
         """What `locate` has found for single variables."""
 
     def checked_ids(self, variable: Variable) -> Ints:

@@ -101,9 +101,11 @@ class States:
         if isinstance(value, Hashable) and value in positions:
             return positions[value]
         spellings = [str(value)]
-        # Frames turn a column of integers with gaps into floats, and TRUE and FALSE into booleans.
+        # Frames turn integers with gaps into floats, widen float32, and turn TRUE and FALSE into booleans.
         if isinstance(value, float | np.floating) and float(value).is_integer():
             spellings.append(str(int(value)))
+        elif isinstance(value, float) and abs(value) < 1e38 and float(np.float32(value)) == value:
+            spellings.append(str(np.float32(value)))
         elif isinstance(value, bool | np.bool_):
             spellings += [str(value).upper(), str(value).lower()]
         for text in spellings:

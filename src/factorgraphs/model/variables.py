@@ -192,6 +192,8 @@ class Catalog:
         if isinstance(key, Variable):
             self.first_id(key)
             return key
+        if isinstance(key, list | tuple | set):
+            raise ModelError(f"Expected one variable or name, not {key!r}.")
         variable = self.find(str(key))
         if variable is None:
             raise ModelError(self._unknown(str(key)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from factorgraphs.arrays import Flags, Ints, Ragged, starts
 from factorgraphs.model.factors import Factor
-from factorgraphs.runtime.kernels import kernel, ready
+from factorgraphs.runtime.kernels import kernel, leaf, ready
 
 
 class Group(NamedTuple):
@@ -35,29 +35,30 @@ def wire(groups: Sequence[Group], variable_count: int) -> Wiring:
     conditional = np.array([group.factor.is_conditional for group in groups], bool).repeat(counts)
     child = np.full(len(conditional), -1)
     child[conditional] = items[scopes.start[1:][conditional] - 1]
-    return Wiring(scopes, ready(transpose, 2 * len(items))(scopes, variable_count), child)
+    touching = Ragged(np.empty(variable_count + 1, np.int64), np.empty_like(items))
+    ready(transpose, 2 * len(items))(scopes, touching)
+    return Wiring(scopes, touching, child)
 
 
-@kernel
-def transpose(lists: Ragged, count: int) -> Ragged:
-    """For each of `count` items, the lists that hold it, in ascending order."""
-    start = np.zeros(count + 2, np.int64)
+@leaf
+def transpose(lists: Ragged, holders: Ragged) -> None:
+    """Fill `holders` with the lists that hold each item, in ascending order."""
+    start = holders.start
+    for i in range(len(start)):
+        start[i] = 0
     for item in lists.items:
-        start[item + 2] += 1
-    for i in range(count):
-        start[i + 2] += start[i + 1]
-    owners = np.empty(len(lists.items), np.int64)
-    for owner in range(len(lists.start) - 1):
+        start[item] += 1
+    for i in range(1, len(start)):
+        start[i] += start[i - 1]
+    for owner in range(len(lists.start) - 2, -1, -1):
         for k in range(lists.start[owner], lists.start[owner + 1]):
-            cursor = lists.items[k] + 1
-            owners[start[cursor]] = owner
-            start[cursor] += 1
-    return Ragged(start[: count + 1], owners)
+            start[lists.items[k]] -= 1
+            holders.items[start[lists.items[k]]] = owner
 
 
 @kernel
-def peel_barren(wiring: Wiring, needed: Flags, active: Flags) -> Ints:
-    """Clear `active` for the conditionals that sum to 1 unseen, and list them, children first.
+def peel_barren(wiring: Wiring, needed: Flags, active: Flags, peeled: Ints) -> int:
+    """Clear `active` for the conditionals that sum to 1 unseen, list them children first, and count them.
 
     A variable is barren if it is not needed and its only active factor is its own conditional.
     """
@@ -73,7 +74,6 @@ def peel_barren(wiring: Wiring, needed: Flags, active: Flags) -> Ints:
         if degree[variable] == 1 and not needed[variable]:
             queue[queued] = variable
             queued += 1
-    peeled = np.empty(len(needed), np.int64)
     count = taken = 0
     while taken < queued:
         variable = queue[taken]
@@ -90,13 +90,14 @@ def peel_barren(wiring: Wiring, needed: Flags, active: Flags) -> Ints:
                     if degree[other] == 1 and not needed[other]:
                         queue[queued] = other
                         queued += 1
-    return peeled[:count]
+    return count
 
 
-def relevant_factors(wiring: Wiring, needed: Flags) -> tuple[Flags, Ints]:
-    """The factors that can sway the needed variables, as flags; and the rest, children first."""
-    active = np.ones(len(wiring.child), bool)
-    return active, ready(peel_barren, 4 * len(wiring.scopes.items))(wiring, needed, active)
+def without_barren(wiring: Wiring, needed: Flags, active: Flags) -> Flags:
+    """Those of the active factors that can sway the needed variables."""
+    left = active.copy()
+    ready(peel_barren, 4 * len(wiring.scopes.items))(wiring, needed, left, np.empty(len(needed), np.int64))
+    return left
 
 
 def directed_cycle(wiring: Wiring) -> list[int]:
@@ -104,7 +105,7 @@ def directed_cycle(wiring: Wiring) -> list[int]:
     variable_count = len(wiring.touching.start) - 1
     active = wiring.child >= 0
     if active.any():
-        ready(peel_barren, 4 * len(wiring.scopes.items))(wiring, np.zeros(variable_count, bool), active)
+        active = without_barren(wiring, np.zeros(variable_count, bool), active)
     if not active.any():
         return []
     # What is left holds a cycle, or a variable with two conditionals, which is legal.

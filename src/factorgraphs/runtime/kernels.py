@@ -2,6 +2,9 @@
 
 A kernel is a plain function that Numba can compile. The decorators only take note of it, so kernels call
 each other in the ordinary way, and `ready` hands out either the function or its machine code.
+
+A kernel that is given to `ready` must return only numbers, and write the rest into arrays that it is passed.
+Numba runs Python code to hand back an array or a named tuple, and can crash if Ctrl-C is pending.
 """
 
 import hashlib
@@ -63,6 +66,10 @@ def ready(function: Function, steps: float) -> Function:
         return function
     _interpreted_steps_left = 0
     return cast(Function, _compiled.get(function) or _compile(function))
+
+
+def is_interpreting() -> bool:
+    return _interpreted_steps_left > 0
 
 
 def expect_more_work() -> None:

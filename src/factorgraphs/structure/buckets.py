@@ -1,9 +1,8 @@
 """The tree of buckets that an elimination order induces."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from factorgraphs.arrays import Floats, Ints, Ragged
 from factorgraphs.runtime.kernels import kernel, leaf
@@ -56,7 +55,7 @@ def eliminate(
             start[bucket + 1] = end
             continue
         if end + count > len(items):
-            items = grown(items, end)
+            items = _grown(items, end)
         seen_by[bucket] = bucket
         child = last_child[bucket]
         while child >= 0:
@@ -112,9 +111,9 @@ def sort_separators(tree: BucketTree, sizes: Ints) -> None:
 
 
 @kernel
-def grown(items: NDArray[Any], used: int) -> NDArray[Any]:
+def _grown(items: Ints, used: int) -> Ints:
     """An array twice as long that starts with the same `used` items."""
-    longer = np.empty(2 * len(items), items.dtype)
+    longer = np.empty(2 * len(items), np.int64)
     for i in range(used):
         longer[i] = items[i]
     return longer

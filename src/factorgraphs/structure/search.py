@@ -13,7 +13,7 @@ from factorgraphs.errors import ModelError
 from factorgraphs.model.methods import Order
 from factorgraphs.model.variables import Catalog, Keys
 from factorgraphs.model.wiring import transpose
-from factorgraphs.runtime.kernels import kernel, ready
+from factorgraphs.runtime.kernels import is_interpreting, kernel, leaf, ready
 from factorgraphs.structure import greedy
 from factorgraphs.structure.buckets import BucketTree, eliminate, sort_separators, width
 from factorgraphs.structure.greedy import HOPELESS, greedy_order
@@ -98,15 +98,34 @@ def find_tree(
         least_tries = max(least_tries, 1)
     if search.tries >= 0:
         least_tries, effort = search.tries, 0.0
-    run = ready(search_orders, 25 * (len(sizes) + len(scopes.items)) * (2 + least_tries))
     if len(sizes) > 4 * _SAMPLE and effort and search.rule == _EVERY_RULE:
-        tree = run(scopes, sizes, search, orders, 0, 0.0)
+        tree = _search(scopes, sizes, search, orders, 0, 0)
         if len(sizes) > _HUGE and tree.work * effort < _steps_of_a_run(scopes, sizes):
             return tree
         if tree.work >= HOPELESS and _has_hopeless_part(scopes, sizes):
             return tree
         orders, least_tries = tree.order[None], 1
-    return run(scopes, sizes, search, orders, least_tries, float(effort))
+    return _search(scopes, sizes, search, orders, least_tries, effort)
+
+
+def _search(
+    scopes: Ragged, sizes: Ints, search: Search, orders: Ints, least_tries: int, effort: float
+) -> BucketTree:
+    count = len(sizes)
+    steps = 25.0 * (count + len(scopes.items)) * (1 + least_tries)
+    if effort and is_interpreting():  # The search will last in proportion to the work that it finds.
+        steps += 10 * _budget(_search(scopes, sizes, search, orders, 1, 0).work, effort, 1)
+    room = 4 * count + len(scopes.items)
+    while True:
+        order, position, parent = np.empty((3, count), np.int64)
+        start, items, entries = np.empty(count + 1, np.int64), np.empty(room, np.int64), np.empty(count)
+        out = BucketTree(order, position, parent, Ragged(start, items), entries, 0.0)
+        work = ready(search_orders, steps)(scopes, sizes, search, orders, least_tries, float(effort), out)
+        if start[-1] <= room:
+            return BucketTree(
+                order, position, parent, Ragged(start, items[: start[-1]]), entries, float(work)
+            )
+        room, orders, least_tries, effort = start[-1], order[None], 0, 0
 
 
 def _has_hopeless_part(scopes: Ragged, sizes: Ints) -> bool:
@@ -134,9 +153,17 @@ def _steps_of_a_run(scopes: Ragged, sizes: Ints) -> int:
 
 @kernel
 def search_orders(
-    scopes: Ragged, sizes: Ints, search: Search, orders: Ints, least_tries: int, effort: float
-) -> BucketTree:
-    touching = transpose(scopes, len(sizes))
+    scopes: Ragged,
+    sizes: Ints,
+    search: Search,
+    orders: Ints,
+    least_tries: int,
+    effort: float,
+    out: BucketTree,
+) -> float:
+    """Write the best tree to `out`, with as much of its separators as fits, and return its work."""
+    touching = Ragged(np.empty(len(sizes) + 1, np.int64), np.empty(len(scopes.items), np.int64))
+    transpose(scopes, touching)
     unbounded = 1 << 62
     best = eliminate(scopes, touching, sizes, orders[0], HOPELESS, unbounded)
     for i in range(1, len(orders)):
@@ -176,7 +203,18 @@ def search_orders(
         if search.rule == _EVERY_RULE and width(hinted) < width(best):
             best = hinted
     sort_separators(best, sizes)
-    return best
+    _copy_tree(best, out)
+    return best.work
+
+
+@leaf
+def _copy_tree(tree: BucketTree, out: BucketTree) -> None:
+    out.separators.start[0] = 0
+    for i in range(len(tree.order)):
+        out.order[i], out.position[i], out.parent[i] = tree.order[i], tree.position[i], tree.parent[i]
+        out.entries[i], out.separators.start[i + 1] = tree.entries[i], tree.separators.start[i + 1]
+    for i in range(min(len(tree.separators.items), len(out.separators.items))):
+        out.separators.items[i] = tree.separators.items[i]
 
 
 @kernel

@@ -46,7 +46,7 @@ class Run:
         rows, entries = evidence.rows, int(planner.answer_start[-1])
         if rows > 1:
             limits.require(8 * rows * entries, f"The answer for {rows:,} rows")
-        self.log_z: Floats = np.empty(rows)
+        self.log_z: Floats = np.zeros(rows)
         self.probs: Floats = np.empty((entries, rows))
         try:
             if evidence.layout is None:
@@ -160,7 +160,7 @@ class Run:
         shift: int,
         pulse: Floats,
     ) -> None:
-        analysis, program = schedule
+        analysis, program = schedule.analysis, schedule.program
         tables, lanes = self._planner.tables, program.lanes
         rows = Rows(
             evidence.variables, evidence.codes, evidence.soft or NO_SOFT, self.log_z, self.probs, shift
@@ -172,6 +172,7 @@ class Run:
             end = min(row + lanes, stop) if self._visit or logs != always_logs else stop
             values = tables.logs if logs else tables.values
             reached = run(program, values, logs, memory, rows, row, end, pulse)
+            self.log_z[row + shift : reached + shift] += schedule.log_scale(logs)
             if reached == end and self._visit and not pulse[STOP]:
                 collected = Collected(program, values, logs, memory, analysis.tree, analysis.reduced.domains)
                 self._visit(collected, analysis, row + shift, end - row)

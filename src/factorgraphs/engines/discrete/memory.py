@@ -96,8 +96,7 @@ def store_answers(program: Program, memory: Memory, rows: Rows, column: int, use
     """Normalising once more removes the drift of rounding, so that a certain state gets exactly 1."""
     lanes, totals, probs = program.lanes, memory.totals, rows.probs
     for lane in range(used):
-        log_z = totals[LOG_SCALE, lane] + math.log(totals[SCALE, lane])
-        rows.log_z[column + lane] = log_z + program.log_scale
+        rows.log_z[column + lane] = totals[LOG_SCALE, lane] + math.log(totals[SCALE, lane])
     answers, sums = memory.work[program.state_start[-1] * lanes :], totals[SPARE]
     for query in range(len(program.answers)):
         first, stop = program.answers[query, 0], program.answers[query, 1]

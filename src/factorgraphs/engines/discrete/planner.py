@@ -7,25 +7,19 @@ depends on the graph, the question and the evidence alone, so equal calls give e
 Costs are counted in table entries.
 """
 
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from factorgraphs.arrays import Flags, Floats, Ints, Ragged, chain, singletons, starts
+from factorgraphs.arrays import Flags, Ints, Ragged, chain, singletons, starts
 from factorgraphs.engines.discrete.analysis import Analysis
 from factorgraphs.engines.discrete.program import Program, Terms, build_program
-from factorgraphs.engines.discrete.reduction import (
-    Domains,
-    Zeros,
-    drop_barren,
-    full_domains,
-    prune_states,
-)
+from factorgraphs.engines.discrete.reduction import Domains, Zeros, full_domains, prune, reduce
 from factorgraphs.engines.discrete.tables import Tables
 from factorgraphs.model.evidence import NO_SOFT, Evidence
 from factorgraphs.runtime import limits
-from factorgraphs.runtime.kernels import ready
 from factorgraphs.structure.search import Search, find_tree
 
 NO_IDS = np.empty(0, np.int64)
@@ -44,9 +38,18 @@ class Question(NamedTuple):
     """Whether states will be chosen bucket by bucket afterwards."""
 
 
-class Schedule(NamedTuple):
+@dataclass(slots=True)
+class Schedule:
     analysis: Analysis
     program: Program
+    _tables: Tables
+    _log_scales: dict[bool, float] = field(default_factory=dict)
+
+    def log_scale(self, logs: bool) -> float:
+        """What was divided out of the tables that it uses, in their linear form or in their logs."""
+        if logs not in self._log_scales:
+            self._log_scales[logs] = float(self._tables.log_scales(logs)[self.analysis.reduced.active].sum())
+        return self._log_scales[logs]
 
 
 class Planner:
@@ -91,15 +94,12 @@ class Planner:
     def _prune(self, domains: Domains, case: Evidence, check_all: bool = False) -> Domains | None:
         tables = self.tables
         zeros = Zeros(tables.values, tables.offset, tables.has_zero)
-        possible, pruned = ready(prune_states, 20 * self._size + len(tables.values))(
-            tables.wiring, zeros, domains, case.variables, case.codes, case.soft or NO_SOFT, check_all
-        )
-        return pruned if possible else None
+        return prune(tables.wiring, zeros, domains, case, check_all)
 
     def _analyse(
         self, domains: Domains, needed: Flags, hints: list[Ints], least_tries: int, effort: float
     ) -> Analysis:
-        reduced = ready(drop_barren, 10 * self._size)(self.tables.wiring, domains, needed, self._joints)
+        reduced = reduce(self.tables.wiring, domains, needed, self._joints)
         tree = find_tree(
             reduced.links, reduced.domains.sizes, self._search, hints, least_tries=least_tries, effort=effort
         )
@@ -229,26 +229,8 @@ class Planner:
         reduced = analysis.reduced
         if asked is None:
             asked = np.ones(len(self.answer_start) - 1, bool)
-        active = np.concatenate([reduced.active & self._has_variables, likelihoods, asked])
-        log_scale = float(self._log_scales[reduced.active].sum())
-        program = ready(build_program, 150 * self._size + analysis.work)(
-            self._terms,
-            active,
-            reduced.domains,
-            analysis.tree,
-            self._maximised,
-            self._merge,
-            lanes,
-            log_scale,
+        active = np.concatenate([reduced.active & self.tables.has_variables, likelihoods, asked])
+        program = build_program(
+            self._terms, active, reduced.domains, analysis.tree, self._maximised, self._merge, lanes
         )
-        return Schedule(analysis, program)
-
-    @cached_property
-    def _has_variables(self) -> Flags:
-        return np.diff(self.tables.wiring.scopes.start) > 0
-
-    @cached_property
-    def _log_scales(self) -> Floats:
-        """A factor without variables is all scale, so it alone can bring a zero here."""
-        tables = self.tables
-        return np.where(tables.has_zero & ~self._has_variables, -np.inf, tables.log_peak)
+        return Schedule(analysis, program, self.tables)

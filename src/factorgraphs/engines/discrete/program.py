@@ -15,8 +15,8 @@ from factorgraphs.arrays import Codes, Flags, Ints, Ragged, Records
 from factorgraphs.engines.discrete.patterns import SIZE, STATES, STRIDE, find_pattern
 from factorgraphs.engines.discrete.reduction import Domains
 from factorgraphs.model.wiring import transpose
-from factorgraphs.runtime.kernels import inline, kernel, leaf
-from factorgraphs.structure.buckets import BucketTree, grown
+from factorgraphs.runtime.kernels import inline, kernel, leaf, ready
+from factorgraphs.structure.buckets import BucketTree
 
 OWN, MESSAGE, TABLE, LIKELIHOOD, QUERY = range(5)
 """The kinds of operand, in the order that a node lists them."""
@@ -77,51 +77,46 @@ class Program(NamedTuple):
     scratch_from: int
     block_from: int
     workspace_size: int
-    log_scale: float
-    """What was divided out of the tables."""
 
 
-@kernel
 def build_program(
-    terms: Terms,
-    active: Flags,
-    domains: Domains,
-    tree: BucketTree,
-    maximised: Flags,
-    merge: bool,
-    lanes: int,
-    log_scale: float,
+    terms: Terms, active: Flags, domains: Domains, tree: BucketTree, maximised: Flags, merge: bool, lanes: int
 ) -> Program:
     """`merge` joins a bucket to its child when it has nothing else to multiply, which saves a message."""
-    count = len(tree.order)
+    count, steps = len(tree.order), 40 * len(terms.scopes.items) + tree.work
     # Members are numbered: a message for each bucket, then the terms. Those not in use go to a spare node.
-    home = np.empty(count + len(active), np.int64)
-    inputs = np.zeros(count, np.int64)
-    _find_homes(terms, active, domains.sizes, tree, home, inputs)
-    node_of, last_bucket = np.empty(count, np.int64), np.empty(count, np.int64)
-    node_count, member_count = _number_nodes(tree, inputs, merge, home, node_of, last_bucket)
-    members = transpose(Ragged(np.arange(len(home) + 1), home), count + 1)
+    members = Ragged(np.empty(count + 2, np.int64), np.empty(count + len(active), np.int64))
+    layout = _Layout(
+        terms, domains, tree, np.empty(count, np.int64), np.empty(count, np.int64), members, lanes
+    )
+    nodes = np.empty(count, NODE)
+    node_count, scratch_from, block_from, end = ready(lay_out_nodes, steps)(
+        layout, active, maximised, merge, nodes
+    )
+    nodes = nodes[:node_count]
 
-    nodes = np.empty(node_count, NODE)
-    operands = np.empty(node_count + member_count, OPERAND)
-    layout = _Layout(terms, domains, tree, node_of, last_bucket, members, lanes)
-    scratch_from, scratch, block_size = _lay_out_nodes(layout, maximised, nodes)
+    operands = np.empty(node_count + members.start[node_count], OPERAND)
     pool = _Pool(np.empty(1 << 14, np.int32), np.zeros(2, np.int64), np.zeros(1024, np.int64))
-    axes, axis_of = np.empty((80, 3), np.int64), np.empty(count, np.int64)
-    while not _lay_out_operands(layout, nodes, operands, pool, axes, axis_of):
-        pool = _Pool(grown(pool.patterns, pool.progress[_END]), pool.progress, pool.recent)
+    axes, axis_of = np.empty((64, 3), np.int64), np.empty(count, np.int64)
+    while not ready(lay_out_operands, steps)(layout, nodes, operands, pool, axes, axis_of):
+        pool = pool._replace(patterns=np.concatenate([pool.patterns, np.empty_like(pool.patterns)]))
+
+    first_query = len(terms.low) + count
+    bounds, asked = terms.offset[first_query:] - domains.start[-1], active[first_query:]
+    answers = np.empty((np.count_nonzero(asked), 2), np.int64)
+    answers[:, 0], answers[:, 1] = bounds[:-1][asked], bounds[1:][asked]
+    patterns, messages_from = pool.patterns[: pool.progress[_END]], terms.messages_from * lanes
     return Program(
         nodes,
         operands,
-        pool.patterns[: pool.progress[_END]],
+        patterns,
         domains.start,
-        _list_answers(terms, active, domains.start),
+        answers,
         lanes,
-        terms.messages_from * lanes,
-        scratch_from,
-        scratch_from + scratch,
-        scratch_from + scratch + block_size,
-        log_scale,
+        messages_from,
+        int(scratch_from),
+        int(block_from),
+        int(end),
     )
 
 
@@ -142,6 +137,20 @@ class _Pool(NamedTuple):
 
 
 _END, _NODES_DONE = range(2)
+
+
+@kernel
+def lay_out_nodes(
+    layout: _Layout, active: Flags, maximised: Flags, merge: bool, nodes: Records
+) -> tuple[int, int, int, int]:
+    """Returns the number of nodes, and where the scratch space starts, the block starts and it all ends."""
+    tree = layout.tree
+    home, inputs = np.empty(len(layout.members.items), np.int64), np.zeros(len(tree.order), np.int64)
+    _find_homes(layout.terms, active, layout.domains.sizes, tree, home, inputs)
+    count = _number_nodes(tree, inputs, merge, home, layout.node_of, layout.last_bucket)
+    transpose(Ragged(np.arange(len(home) + 1), home), layout.members)
+    scratch_from, scratch, block = _size_nodes(layout, maximised, nodes)
+    return count, scratch_from, scratch_from + scratch, scratch_from + scratch + block
 
 
 @leaf
@@ -169,8 +178,8 @@ def _find_homes(terms: Terms, active: Flags, sizes: Ints, tree: BucketTree, home
 @leaf
 def _number_nodes(
     tree: BucketTree, inputs: Ints, merge: bool, home: Ints, node_of: Ints, last_bucket: Ints
-) -> tuple[int, int]:
-    """Give buckets their nodes, and turn `home` from buckets into nodes. Returns the nodes and members."""
+) -> int:
+    """Give buckets their nodes, turn `home` from buckets into nodes, and count the nodes."""
     count, start = len(tree.order), tree.separators.start
     for bucket in range(count):
         node_of[bucket] = -1
@@ -184,12 +193,10 @@ def _number_nodes(
         if merge and parent >= 0 and inputs[parent] == 1 and _spans_parent(start, bucket, parent):
             node_of[parent] = node_of[bucket]
             home[bucket] = count
-    members = 0
     for member in range(len(home)):
         if home[member] < count:
             home[member] = node_of[home[member]]
-            members += 1
-    return nodes, members
+    return nodes
 
 
 @inline
@@ -198,7 +205,7 @@ def _spans_parent(start: Ints, bucket: int, parent: int) -> bool:
 
 
 @leaf
-def _lay_out_nodes(layout: _Layout, maximised: Flags, nodes: Records) -> tuple[int, int, int]:
+def _size_nodes(layout: _Layout, maximised: Flags, nodes: Records) -> tuple[int, int, int]:
     """Returns where the scratch space starts, its size, and the largest block."""
     terms, domains, tree, node_of, last_bucket, members, lanes = layout
     count = len(tree.order)
@@ -250,7 +257,7 @@ def _lay_out_nodes(layout: _Layout, maximised: Flags, nodes: Records) -> tuple[i
 
 
 @leaf
-def _lay_out_operands(
+def lay_out_operands(
     layout: _Layout, nodes: Records, operands: Records, pool: _Pool, all_axes: Ints, axis_of: Ints
 ) -> bool:
     """Go on from the last finished node. False if the pool of patterns is full."""
@@ -325,16 +332,3 @@ def _address_term(layout: _Layout, term: int, axes: Ints, axis_of: Ints, operand
             axes[axis_of[variable], STATES] = first
         stride *= domains.start[variable + 1] - first
     operand["base"] = base
-
-
-@kernel
-def _list_answers(terms: Terms, active: Flags, state_start: Ints) -> Ints:
-    first = len(terms.low) + len(state_start) - 1
-    answers = np.empty((len(active) - first, 2), np.int64)
-    count = 0
-    for term in range(first, len(active)):
-        if active[term]:
-            answers[count, 0] = terms.offset[term] - state_start[-1]
-            answers[count, 1] = terms.offset[term + 1] - state_start[-1]
-            count += 1
-    return answers[:count]

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from factorgraphs.arrays import Codes, Flags, Floats, Ints, Ragged
-from factorgraphs.model.evidence import Soft
+from factorgraphs.model.evidence import NO_SOFT, Evidence, Soft
 from factorgraphs.model.wiring import Wiring, peel_barren
-from factorgraphs.runtime.kernels import kernel, leaf
+from factorgraphs.runtime.kernels import kernel, leaf, ready
 
 _MOST_VISITS = 6
 """Pruning is only an economy, so it may stop early. This keeps it linear in the tables' size."""
@@ -45,25 +45,15 @@ def full_domains(cardinalities: Ints, start: Ints) -> Domains:
     return Domains(start, cardinalities, np.arange(start[-1]) - start[:-1].repeat(cardinalities))
 
 
-@kernel
-def prune_states(
-    wiring: Wiring, zeros: Zeros, before: Domains, variables: Ints, codes: Codes, soft: Soft, check_all: bool
-) -> tuple[bool, Domains]:
-    """Apply one case's evidence, then arc consistency. False if some variable is left with no state.
+def prune(wiring: Wiring, zeros: Zeros, before: Domains, case: Evidence, check_all: bool) -> Domains | None:
+    """Apply one case's evidence, then arc consistency. None if some variable is left with no state.
 
     Unless `check_all` is set, `before` is taken to be consistent already.
     """
     domains = Domains(before.start, before.sizes.copy(), before.kept.copy())
-    support = np.zeros(len(domains.kept), np.int64)
-    factor_count = len(wiring.child)
-    queue = _Queue(
-        np.empty(factor_count + 1, np.int64),
-        np.zeros(2, np.int64),
-        np.zeros(factor_count, np.bool_),
-        np.zeros(factor_count, np.int64),
-    )
-    scratch = np.empty((2, 64), np.int64)
-    return _prune(wiring, zeros, domains, variables, codes, soft, check_all, support, queue, scratch), domains
+    run = ready(prune_states, 30 * len(wiring.scopes.items) + len(domains.kept) + len(zeros.values))
+    possible = run(wiring, zeros, domains, case.variables, case.codes, case.soft or NO_SOFT, check_all)
+    return domains if possible else None
 
 
 class _Queue(NamedTuple):
@@ -73,20 +63,19 @@ class _Queue(NamedTuple):
     visits: Ints
 
 
-@leaf
-def _prune(
-    wiring: Wiring,
-    zeros: Zeros,
-    domains: Domains,
-    variables: Ints,
-    codes: Codes,
-    soft: Soft,
-    check_all: bool,
-    support: Ints,
-    queue: _Queue,
-    scratch: Ints,
+@kernel
+def prune_states(
+    wiring: Wiring, zeros: Zeros, domains: Domains, variables: Ints, codes: Codes, soft: Soft, check_all: bool
 ) -> bool:
-    """A state is kept if its `support` holds the current stamp."""
+    factor_count = len(wiring.child)
+    queue = _Queue(
+        np.zeros(factor_count + 1, np.int64),
+        np.zeros(2, np.int64),
+        np.zeros(factor_count, np.bool_),
+        np.zeros(factor_count, np.int64),
+    )
+    scratch = np.zeros(128, np.int64)
+    support = np.zeros(len(domains.kept), np.int64)  # A state is kept if this holds the current stamp.
     stamp = 0
     for i in range(len(variables) + len(soft.variables)):
         stamp += 1
@@ -160,7 +149,7 @@ def _seek_support(
 ) -> None:
     """Find a positive entry with one axis pinned, and stamp all of its states."""
     start, sizes, kept = domains
-    digits, strides = scratch[0], scratch[1]
+    digits, strides = scratch[:64], scratch[64:]
     stride, offset = 1, 0
     for axis in range(len(scope) - 1, -1, -1):
         variable = scope[axis]
@@ -185,26 +174,41 @@ def _seek_support(
         support[first + kept[first + digits[axis]]] = stamp
 
 
-@kernel
-def drop_barren(wiring: Wiring, domains: Domains, needed: Flags, joints: Ragged) -> Reduced:
+def reduce(wiring: Wiring, domains: Domains, needed: Flags, joints: Ragged) -> Reduced:
     """Drop what cannot sway the needed variables. The `joints` that are asked for count as links."""
-    active = np.empty(len(wiring.child), np.bool_)
-    for factor in range(len(active)):
-        active[factor] = True
-    barren = peel_barren(wiring, needed, active)
-    sizes = domains.sizes.copy()
-    for factor in barren:
-        sizes[wiring.child[factor]] = 1
-    start = np.zeros(len(wiring.scopes.start) + len(joints.start), np.int64)
-    items = np.empty(len(wiring.scopes.items) + len(joints.items), np.int64)
+    scopes = wiring.scopes
+    start = np.zeros(len(scopes.start) + len(joints.start), np.int64)
+    items = np.empty(len(scopes.items) + len(joints.items), np.int64)
+    sizes, active, barren = (
+        domains.sizes.copy(),
+        np.ones(len(wiring.child), bool),
+        np.empty_like(domains.sizes),
+    )
+    run = ready(drop_barren, 10 * (len(needed) + len(items)))
+    dropped, links = run(wiring, needed, joints, sizes, active, barren, Ragged(start, items))
+    return Reduced(
+        Domains(domains.start, sizes, domains.kept),
+        active,
+        barren[:dropped],
+        Ragged(start[: links + 1], items[: start[links]]),
+    )
+
+
+@kernel
+def drop_barren(
+    wiring: Wiring, needed: Flags, joints: Ragged, sizes: Ints, active: Flags, barren: Ints, links: Ragged
+) -> tuple[int, int]:
+    """Returns how many conditionals were dropped, and how many links are left."""
+    dropped = peel_barren(wiring, needed, active, barren)
+    for i in range(dropped):
+        sizes[wiring.child[barren[i]]] = 1
     count = 0
     for factor in range(len(active)):
         if active[factor]:
-            count = _add_link(wiring.scopes, factor, sizes, start, items, count)
+            count = _add_link(wiring.scopes, factor, sizes, links.start, links.items, count)
     for joint in range(len(joints.start) - 1):
-        count = _add_link(joints, joint, sizes, start, items, count)
-    links = Ragged(start[: count + 1], items[: start[count]])
-    return Reduced(Domains(domains.start, sizes, domains.kept), active, barren, links)
+        count = _add_link(joints, joint, sizes, links.start, links.items, count)
+    return dropped, count
 
 
 @leaf

@@ -41,15 +41,16 @@ class Tables:
                 table[row : row + len(group.ids)] += group.factor.table_numbers().ravel()
             row += len(group.ids)
 
-        start = starts(self._sizes)[:-1]
+        self._table = table
+        self._start = start = starts(self._sizes)[:-1]
         self.values, self._log_peaks = self._scaled(start)
         positive = self.values > 0
         self.offset: Ints = start[table]
-        self.log_peak: Floats = self._log_peaks[table]
         smallest = np.minimum.reduceat(np.where(positive, self.values, 1), start)
         self.low: Ints = (np.frexp(smallest)[1] - 1).astype(np.int64)[table]
         """No positive entry is below 2 ** low."""
         self.has_zero = ~np.logical_and.reduceat(positive, start)[table]
+        self.has_variables = self.wiring.scopes.start[1:] > self.wiring.scopes.start[:-1]
 
     def _raw(self) -> Floats:
         return np.concatenate([np.empty(0), *(entries.array.ravel() for entries in self._entries)])
@@ -72,10 +73,23 @@ class Tables:
         return values, np.log(peaks, out=peaks, where=~are_logs)
 
     @cached_property
-    def logs(self) -> Floats:
-        """The logs of `values`, taken from what the user gave, so that none is clipped."""
+    def _shifted_logs(self) -> tuple[Floats, Floats]:
+        """Taken from what the user gave, so none is clipped. Each table moves towards zero only as far as
+        its nearest entry, so that a huge log never swamps a small one.
+        """
         logs = self._raw()
-        with np.errstate(divide="ignore", over="ignore"):
+        with np.errstate(divide="ignore"):
             np.log(logs, out=logs, where=~self._are_logs.repeat(self._sizes))
-            logs -= self._log_peaks.repeat(self._sizes)
-        return logs
+        lowest = np.minimum.reduceat(np.where(logs > -np.inf, logs, np.inf), self._start)
+        shifts = np.minimum(np.maximum(lowest, 0), self._log_peaks)
+        logs -= shifts.repeat(self._sizes)
+        return logs, shifts
+
+    @property
+    def logs(self) -> Floats:
+        return self._shifted_logs[0]
+
+    def log_scales(self, logs: bool) -> Floats:
+        """For each factor, what `logs` or `values` leaves out. A factor without variables is all scale."""
+        scales = self._shifted_logs[1] if logs else self._log_peaks
+        return np.where(self.has_zero & ~self.has_variables, -np.inf, scales[self._table])
