@@ -1,5 +1,6 @@
 """The states of a discrete variable, and how a user's value is matched to one."""
 
+import contextlib
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from numbers import Integral
@@ -98,7 +99,7 @@ class States:
         if isinstance(value, np.ndarray) and value.ndim == 0:
             value = value.item()
         positions = self.positions
-        if isinstance(value, Hashable) and value in positions:
+        with contextlib.suppress(KeyError, TypeError):
             return positions[value]
         spellings = [str(value)]
         # Frames turn integers with gaps into floats, widen float32, and turn TRUE and FALSE into booleans.
