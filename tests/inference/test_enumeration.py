@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 
 import factorgraphs as fg
 from factorgraphs.engines.discrete import planner
-from tests.oracle import Model, log_sum, marginal, random_evidence, random_model
+from tests.inference.test_blocks import check_many_blocks
+from tests.oracle import log_sum, marginal, random_evidence, random_model
 
 seeds = st.integers(0, 2**32)
 pytestmark = pytest.mark.usefixtures("both_modes", "each_strategy")
@@ -161,18 +162,4 @@ def test_any_graph_becomes_a_bayesian_network(seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_tables_of_many_blocks(seed):
-    """Large enough for every kind of index pattern, and for blocks that zeros skip."""
-    rng = np.random.default_rng(seed)
-    model = Model([3, 9, 2, 2, 10, 3, 2])
-    for scope in ([0, 1, 2, 3], [4, 0, 5], [6, 5, 1], [2, 4, 6, 3], [0], [3, 5], [1, 4], [6, 0]):
-        logs = rng.normal(0, 300 if seed == 2 else 1, [model.logs.shape[i] for i in scope])
-        logs[rng.random(logs.shape) < 0.1] = -np.inf
-        if scope == [1, 4]:
-            logs[3] = logs[:, 0] = -np.inf
-        model.graph.add(fg.Table([model.variables[i] for i in scope], log=logs))
-        model.logs = model.logs + model.spread(scope, logs)
-    method = fg.JunctionTree(order=list(rng.permutation(model.names)))
-    posterior = fg.infer(model.graph, method=method)
-    for i, name in enumerate(model.names):
-        close(posterior[name].probs, marginal(model.logs, [i]))
-    close(fg.most_probable(model.graph, method=method).log_score, model.logs.max())
+    check_many_blocks(seed, [3, 9, 2, 2, 10, 3, 2])

@@ -132,15 +132,12 @@ def read_case(catalog: Catalog, case: Mapping[Any, Any]) -> Evidence:
     codes: list[int] = []
     arrays: list[tuple[Ints, Codes]] = []
     soft: list[tuple[Ints, Floats]] = []
-    declared = catalog.declared
+    few_labels = catalog.few_labels
     for key, value in case.items():
-        if type(value) is str and key in declared:  # By far the commonest form, so it goes first.
-            variable, first = declared[key]
-            code = variable.declaration.domain.positions.get(value)
-            if code is not None and not variable.declaration.shape:
-                ids.append(first)
-                codes.append(code)
-                continue
+        if type(value) is str and (known := few_labels.get(key)) and value in known[1]:
+            ids.append(known[0])
+            codes.append(known[1].index(value))
+            continue
         variable = catalog.resolve(key)
         if isinstance(value, Likelihood):
             soft.append((catalog.ids(variable).ravel(), value.logs_for(variable)[..., None]))

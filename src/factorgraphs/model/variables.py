@@ -151,6 +151,8 @@ class Catalog:
         self.count = 0
         self.declared: dict[str, tuple[Variable, int]] = {}
         """For each name, the whole variable and its first id."""
+        self.few_labels: dict[object, tuple[int, tuple[Any, ...]]] = {}
+        """The id and labels of each single variable with few states: the short way to read evidence."""
         self._in_order: list[tuple[Variable, int]] = []
         self._indexed_names: set[str] = set()
 
@@ -158,6 +160,7 @@ class Catalog:
         twin = Catalog()
         twin.count = self.count
         twin.declared = self.declared.copy()
+        twin.few_labels = self.few_labels.copy()
         twin._in_order = self._in_order.copy()
         twin._indexed_names = self._indexed_names.copy()
         return twin
@@ -174,6 +177,8 @@ class Catalog:
         )
         self.declared[name] = entry = (variable, self.count)
         self._in_order.append(entry)
+        if not shape and declaration.domain.count <= 128:
+            self.few_labels[name] = self.count, tuple(declaration.domain.labels)
         self.count += variable.size
         return variable
 

@@ -42,6 +42,8 @@ class Analysis:
         return float(8 * (self.fixed_entries + entries.sum() + len(entries) + scratch + patterns))
 
     def fits(self, max_memory: float | None, lanes: int = 1) -> bool:
+        if 32 * (self.work + self.fixed_entries) * lanes <= min(max_memory or np.inf, limits.ALWAYS_FITS):
+            return True  # A bound on `memory` that is quicker to get.
         needed = self.memory * lanes
         addressable = max(self._largest_message, self.fixed_entries) * lanes <= MOST_ENTRIES
         return self.work < HOPELESS and addressable and needed <= limits.allowance(max_memory, needed)

@@ -28,10 +28,11 @@ class Memory(NamedTuple):
 
 
 def allocate(program: Program) -> Memory:
+    work = np.empty(program.workspace_size + 8)
+    if program.workspace_size > 1 << 13:  # Start on a cache line, where that is worth the look.
+        work = work[-work.ctypes.data // 8 % 8 :]
     sources = len(program.nodes) + len(program.state_start)
-    return Memory(
-        np.empty(program.workspace_size), np.empty((sources, 2), np.int32), np.empty((3, program.lanes))
-    )
+    return Memory(work, np.empty((sources, 2), np.int32), np.empty((3, program.lanes)))
 
 
 class Rows(NamedTuple):
@@ -97,15 +98,17 @@ def store_answers(program: Program, memory: Memory, rows: Rows, column: int, use
     lanes, totals, probs = program.lanes, memory.totals, rows.probs
     for lane in range(used):
         rows.log_z[column + lane] = totals[LOG_SCALE, lane] + math.log(totals[SCALE, lane])
-    answers, sums = memory.work[program.state_start[-1] * lanes :], totals[SPARE]
-    for query in range(len(program.answers)):
-        first, stop = program.answers[query, 0], program.answers[query, 1]
+    work, sums, start = memory.work, totals[SPARE], program.answer_start
+    for query in range(len(program.asked)):
+        if not program.asked[query]:
+            continue
+        first, stop = start[query], start[query + 1]
         fill(sums, 0.0)
         for entry in range(first, stop):
-            part = answers[np.uint64(entry * lanes) :]
+            part = work[np.uint64(entry * lanes) :]
             for lane in range(used):
                 sums[lane] += part[lane]
         for entry in range(first, stop):
-            part, out = answers[np.uint64(entry * lanes) :], probs[entry, column:]
+            part, out = work[np.uint64(entry * lanes) :], probs[entry - start[0], column:]
             for lane in range(used):
                 out[lane] = ratio(part[lane], sums[lane])

@@ -60,7 +60,7 @@ class Planner:
         count = len(tables.cardinalities)
         self._maximised = np.zeros(count, bool) if question.maximised is None else question.maximised
         self._search = search if question.maximised is None else search.with_last(question.maximised)
-        self._merge = merge and not question.traced
+        self._merge = merge
         self._needed = self._maximised.copy()
         self._needed[question.queries.items] = True
         queries = question.queries
@@ -231,6 +231,13 @@ class Planner:
             asked = np.ones(len(self.answer_start) - 1, bool)
         active = np.concatenate([reduced.active & self.tables.has_variables, likelihoods, asked])
         program = build_program(
-            self._terms, active, reduced.domains, analysis.tree, self._maximised, self._merge, lanes
+            self._terms,
+            active,
+            reduced.domains,
+            analysis.tree,
+            self._maximised,
+            self._merge,
+            self.question.traced,
+            lanes,
         )
         return Schedule(analysis, program, self.tables)

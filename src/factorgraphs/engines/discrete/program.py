@@ -4,7 +4,7 @@ A node multiplies its operands over the axes (eliminated variables, separator, l
 to its message. Its own table is never stored. Lanes are the rows of a batch that are computed together.
 
 One workspace holds, in order: a likelihood for each state of each variable, the answers, each node's message
-followed by its scale, scratch space, and one block. Each number stands once for every lane.
+followed by its scale, scratch space, and three blocks. Each number stands once for every lane.
 """
 
 from typing import NamedTuple
@@ -31,6 +31,7 @@ NODE = np.dtype(
         ("stop", np.int64),
         ("block", np.int64),  # Entries in a block, lanes included.
         ("blocks", np.int64),
+        ("period", np.int64),  # For how many blocks on end its held operands stay in place.
         ("message", np.int64),  # Where its message starts in the workspace.
         ("size", np.int64),  # Entries in its message, lanes included.
         ("belief", np.int64),  # Where its parent gathers the separator's marginal, in the scratch space.
@@ -48,7 +49,8 @@ OPERAND = np.dtype(
         ("base", np.int64),
         ("pattern", np.int64),
         ("source", np.int32),  # The child node of a message, or the variable of a likelihood.
-        ("kind", np.int32),
+        ("kind", np.int8),
+        ("held", np.bool_),
     ],
     align=True,
 )
@@ -70,8 +72,10 @@ class Program(NamedTuple):
     operands: Records
     patterns: Codes
     state_start: Ints
-    answers: Ints
-    """Where each query that this program answers starts and stops, counted from the first query."""
+    answer_start: Ints
+    """Where each query lies in the workspace of one lane."""
+    asked: Flags
+    """The queries that this program answers."""
     lanes: int
     messages_from: int
     scratch_from: int
@@ -80,38 +84,46 @@ class Program(NamedTuple):
 
 
 def build_program(
-    terms: Terms, active: Flags, domains: Domains, tree: BucketTree, maximised: Flags, merge: bool, lanes: int
+    terms: Terms,
+    active: Flags,
+    domains: Domains,
+    tree: BucketTree,
+    maximised: Flags,
+    merge: bool,
+    traced: bool,
+    lanes: int,
 ) -> Program:
-    """`merge` joins a bucket to its child when it has nothing else to multiply, which saves a message."""
+    """`merge` joins a bucket to its child when it has nothing else to multiply, which saves a message.
+
+    A `traced` program keeps one node for each bucket, and each node's axes in the bucket's order.
+    """
     count, steps = len(tree.order), 40 * len(terms.scopes.items) + tree.work
     # Members are numbered: a message for each bucket, then the terms. Those not in use go to a spare node.
     members = Ragged(np.empty(count + 2, np.int64), np.empty(count + len(active), np.int64))
     layout = _Layout(
-        terms, domains, tree, np.empty(count, np.int64), np.empty(count, np.int64), members, lanes
+        terms, domains, tree, np.empty(count, np.int64), np.empty(count, np.int64), members, lanes, traced
     )
     nodes = np.empty(count, NODE)
     node_count, scratch_from, block_from, end = ready(lay_out_nodes, steps)(
-        layout, active, maximised, merge, nodes
+        layout, active, maximised, merge and not traced, nodes
     )
     nodes = nodes[:node_count]
 
     operands = np.empty(node_count + members.start[node_count], OPERAND)
     pool = _Pool(np.empty(1 << 14, np.int32), np.zeros(2, np.int64), np.zeros(1024, np.int64))
-    axes, axis_of = np.empty((64, 3), np.int64), np.empty(count, np.int64)
+    axes, axis_of = np.empty((64, 5), np.int64), np.empty(count, np.int64)
     while not ready(lay_out_operands, steps)(layout, nodes, operands, pool, axes, axis_of):
         pool = pool._replace(patterns=np.concatenate([pool.patterns, np.empty_like(pool.patterns)]))
 
     first_query = len(terms.low) + count
-    bounds, asked = terms.offset[first_query:] - domains.start[-1], active[first_query:]
-    answers = np.empty((np.count_nonzero(asked), 2), np.int64)
-    answers[:, 0], answers[:, 1] = bounds[:-1][asked], bounds[1:][asked]
     patterns, messages_from = pool.patterns[: pool.progress[_END]], terms.messages_from * lanes
     return Program(
         nodes,
         operands,
         patterns,
         domains.start,
-        answers,
+        terms.offset[first_query:],
+        active[first_query:],
         lanes,
         messages_from,
         int(scratch_from),
@@ -128,6 +140,7 @@ class _Layout(NamedTuple):
     last_bucket: Ints
     members: Ragged
     lanes: int
+    traced: bool
 
 
 class _Pool(NamedTuple):
@@ -137,20 +150,31 @@ class _Pool(NamedTuple):
 
 
 _END, _NODES_DONE = range(2)
+_VARIABLE, _SPARED = 3, 4
+"""Two more columns for an array of axes."""
+_HOLDING_COST = 1.1
+"""In passes over a block; reading an operand takes two or three."""
 
 
 @kernel
 def lay_out_nodes(
     layout: _Layout, active: Flags, maximised: Flags, merge: bool, nodes: Records
 ) -> tuple[int, int, int, int]:
-    """Returns the number of nodes, and where the scratch space starts, the block starts and it all ends."""
+    """Returns the number of nodes, and where the scratch space starts, the blocks start and it all ends."""
     tree = layout.tree
     home, inputs = np.empty(len(layout.members.items), np.int64), np.zeros(len(tree.order), np.int64)
     _find_homes(layout.terms, active, layout.domains.sizes, tree, home, inputs)
     count = _number_nodes(tree, inputs, merge, home, layout.node_of, layout.last_bucket)
     transpose(Ragged(np.arange(len(home) + 1), home), layout.members)
     scratch_from, scratch, block = _size_nodes(layout, maximised, nodes)
-    return count, scratch_from, scratch_from + scratch, scratch_from + scratch + block
+    block_from = in_cache_lines(scratch_from + scratch)
+    return count, scratch_from, block_from, block_from + 3 * in_cache_lines(block)
+
+
+@inline
+def in_cache_lines(entries: int) -> int:
+    """Rounded up to 64 bytes. Vector loads and stores that straddle two lines cost double."""
+    return (entries + 7) & -8
 
 
 @leaf
@@ -207,7 +231,7 @@ def _spans_parent(start: Ints, bucket: int, parent: int) -> bool:
 @leaf
 def _size_nodes(layout: _Layout, maximised: Flags, nodes: Records) -> tuple[int, int, int]:
     """Returns where the scratch space starts, its size, and the largest block."""
-    terms, domains, tree, node_of, last_bucket, members, lanes = layout
+    terms, domains, tree, node_of, last_bucket, members, lanes, _ = layout
     count = len(tree.order)
     end = terms.messages_from * lanes
     operand = scratch = largest_block = number = 0
@@ -261,47 +285,94 @@ def lay_out_operands(
     layout: _Layout, nodes: Records, operands: Records, pool: _Pool, all_axes: Ints, axis_of: Ints
 ) -> bool:
     """Go on from the last finished node. False if the pool of patterns is full."""
-    _, domains, tree, _, last_bucket, members, lanes = layout
     for number in range(pool.progress[_NODES_DONE], len(nodes)):
         pool.progress[_NODES_DONE] = number
         node = nodes[number]
-        bucket = node["bucket"]
-        first = tree.separators.start[bucket]
-        variables = 1 + tree.separators.start[bucket + 1] - first
-        axes = all_axes[: variables + (1 if lanes > 1 else 0)]
-        for axis in range(variables):
-            variable = tree.order[tree.separators.items[first + axis - 1] if axis else bucket]
-            axis_of[variable] = axis
-            axes[axis, SIZE] = domains.sizes[variable]
-        all_axes[variables, SIZE] = lanes
+        variables = _list_axes(layout, node["bucket"], all_axes, axis_of)
+        axes = all_axes[: variables + (1 if layout.lanes > 1 else 0)]
         inner_from, blocks = 0, 1
         while blocks < node["blocks"]:
             blocks *= axes[inner_from, SIZE]
             inner_from += 1
-
-        for i in range(node["stop"] - node["first"]):
-            member = members.items[members.start[number] + i - 1] if i else last_bucket[number]
-            for axis in range(len(axes)):
-                axes[axis, STRIDE], axes[axis, STATES] = 0, -1
-            all_axes[variables, STRIDE] = 1
-            operand = operands[node["first"] + i]
-            if member < len(tree.order):
-                _address_message(layout, member, axes, axis_of)
-                operand["kind"] = MESSAGE if i else OWN
-                operand["source"] = layout.node_of[member]
-                operand["base"] = nodes[layout.node_of[member]]["message"]
-            else:
-                _address_term(layout, member - len(tree.order), axes, axis_of, operand)
-                all_axes[variables, STRIDE] = 0 if operand["kind"] == TABLE else 1
-            operand["pattern"], pool.progress[_END] = find_pattern(
-                axes, inner_from, domains.kept, pool.patterns, pool.progress[_END], pool.recent
+        own = operands[node["first"] : node["stop"]]
+        node["period"] = 1
+        if inner_from and not layout.traced:
+            node["period"] = _choose_period(layout, nodes, number, own, axes, inner_from, axis_of)
+        for i in range(len(own)):
+            _address(layout, nodes, number, i, own[i], axes, axis_of)
+            own[i]["held"] = i > 0 and node["period"] > 1 and axes[inner_from - 1, STRIDE] == 0
+            own[i]["pattern"], pool.progress[_END] = find_pattern(
+                axes, inner_from, layout.domains.kept, pool.patterns, pool.progress[_END], pool.recent
             )
-            if operand["pattern"] < 0:
+            if own[i]["pattern"] < 0:
                 return False
     return True
 
 
+@inline
+def _list_axes(layout: _Layout, bucket: int, axes: Ints, axis_of: Ints) -> int:
+    """The bucket's variable, its separator, then the lanes. Returns the number of variables."""
+    tree = layout.tree
+    first = tree.separators.start[bucket]
+    count = 1 + tree.separators.start[bucket + 1] - first
+    for axis in range(count):
+        variable = tree.order[tree.separators.items[first + axis - 1] if axis else bucket]
+        axis_of[variable] = axis
+        axes[axis, SIZE], axes[axis, _VARIABLE] = layout.domains.sizes[variable], variable
+    axes[count, SIZE] = layout.lanes
+    return int(count)
+
+
 @leaf
+def _choose_period(
+    layout: _Layout, nodes: Records, number: int, own: Records, axes: Ints, inner_from: int, axis_of: Ints
+) -> int:
+    """Of the axes outside a block, let the one that spares most work vary fastest. Its size, or 1 if none."""
+    for axis in range(inner_from):
+        axes[axis, _SPARED] = 0
+    for i in range(1, len(own)):
+        _address(layout, nodes, number, i, own[i], axes, axis_of)
+        changes = 0  # An operand that has some of a block's axes and lacks others is slow to read.
+        for axis in range(inner_from + 1, len(axes)):
+            changes += (axes[axis, STRIDE] == 0) != (axes[axis - 1, STRIDE] == 0)
+        cost = 3 if changes else 2 if axes[len(axes) - 1, STRIDE] else 0
+        for axis in range(inner_from):
+            if axes[axis, STRIDE] == 0:
+                axes[axis, _SPARED] += cost
+    best, gain = 0, 0.0
+    for axis in range(inner_from):
+        spared = axes[axis, _SPARED] * (1 - 1 / axes[axis, SIZE]) - _HOLDING_COST
+        if spared > gain:
+            best, gain = axis, spared
+    if gain == 0:
+        return 1
+    last = inner_from - 1
+    axis_of[axes[best, _VARIABLE]], axis_of[axes[last, _VARIABLE]] = last, best
+    axes[best, SIZE], axes[last, SIZE] = axes[last, SIZE], axes[best, SIZE]
+    return int(axes[last, SIZE])
+
+
+@leaf
+def _address(
+    layout: _Layout, nodes: Records, number: int, i: int, operand: Records, axes: Ints, axis_of: Ints
+) -> None:
+    """Set the kind and base of a node's `i`-th operand, and its strides along the axes."""
+    members, count = layout.members, len(layout.tree.order)
+    member = members.items[members.start[number] + i - 1] if i else layout.last_bucket[number]
+    for axis in range(len(axes)):
+        axes[axis, STRIDE], axes[axis, STATES] = 0, -1
+    if member < count:
+        _address_message(layout, member, axes, axis_of)
+        operand["kind"] = MESSAGE if i else OWN
+        operand["source"] = layout.node_of[member]
+        operand["base"] = nodes[layout.node_of[member]]["message"]
+    else:
+        _address_term(layout, member - count, axes, axis_of, operand)
+    if layout.lanes > 1 and operand["kind"] != TABLE:
+        axes[len(axes) - 1, STRIDE] = 1
+
+
+@inline
 def _address_message(layout: _Layout, bucket: int, axes: Ints, axis_of: Ints) -> None:
     """A message is C-ordered over the kept states of its separator."""
     tree, stride = layout.tree, layout.lanes
@@ -311,7 +382,7 @@ def _address_message(layout: _Layout, bucket: int, axes: Ints, axis_of: Ints) ->
         stride *= axes[axis, SIZE]
 
 
-@leaf
+@inline
 def _address_term(layout: _Layout, term: int, axes: Ints, axis_of: Ints, operand: Records) -> None:
     """A term keeps all its declared states, so fixed variables move its base and pruned ones skip."""
     scopes, domains = layout.terms.scopes, layout.domains

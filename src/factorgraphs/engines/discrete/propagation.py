@@ -32,7 +32,7 @@ from factorgraphs.engines.discrete.messages import (
     turn_round,
 )
 from factorgraphs.engines.discrete.patterns import RUN, SHORTEST_RUN, STEP, block_offset
-from factorgraphs.engines.discrete.program import LIKELIHOOD, MESSAGE, QUERY, TABLE, Program
+from factorgraphs.engines.discrete.program import LIKELIHOOD, MESSAGE, QUERY, TABLE, Program, in_cache_lines
 from factorgraphs.runtime.kernels import inline, leaf
 from factorgraphs.runtime.threads import DONE, STOP
 
@@ -169,51 +169,96 @@ def _is_constant(pattern: Codes, size: int) -> bool:
 
 @leaf
 def _sweep(walk: _Walk, node: Records, target: int) -> None:
-    """Walk the node's table in blocks. Only a sweep to its message leaves that out, and stays in logs."""
-    nodes, operands, patterns, tables, work, ranges, pulse, scratch_from, block_from, logs = walk
-    size, own, stop = int(node["block"]), node["first"], node["stop"]
-    block = work[block_from : block_from + size]
-    first_input = own + 1 if target == _TO_MESSAGE else own
-    first_output, last_output = (own + 1, stop) if target == _TO_BELIEFS else (own, own + 1)
-    for number in range(node["blocks"]):
+    """Walk the node's table in blocks. Only a sweep to its message leaves that out, and stays in logs.
+
+    Held operands stay in place for a period of blocks. So their product is made once for each period, and
+    what goes to them is added up over the period first.
+    """
+    size, period, logs, pulse = int(node["block"]), int(node["period"]), walk.logs, walk.pulse
+    buffers = walk.work[walk.block_from :]
+    gap = in_cache_lines(size)
+    block, held, sums = buffers[:size], buffers[gap : gap + size], buffers[2 * gap : 2 * gap + size]
+    first_input = int(node["first"]) + (1 if target == _TO_MESSAGE else 0)
+    is_summing = period > 1 and target == _TO_BELIEFS
+    for first in range(0, node["blocks"], period):
         if pulse[STOP]:
             return
-        pulse[DONE] += size
-
-        # Operands that are constant over the block become one number, and a zero there skips the block.
-        seed = 0.0 if logs else 1.0
-        for k in range(first_input, stop if size >= SHORTEST_RUN else 0):
-            operand = operands[k]
-            pattern = patterns[np.uint64(operand["pattern"]) :]
-            if _is_constant(pattern, size) and is_input(operand, ranges, len(nodes)):
-                values = tables if operand["kind"] == TABLE else work
-                value = values[operand["base"] + block_offset(pattern, number)]
-                seed = times(seed, value, logs)
-        if seed == (-np.inf if logs else 0.0):
+        pulse[DONE] += size * period
+        if period > 1 and not _multiply(walk, node, first_input, first, held, held, True):
             continue
-
-        is_first = True
-        for k in range(first_input, stop):
-            operand = operands[k]
-            pattern = patterns[np.uint64(operand["pattern"]) :]
-            if is_input(operand, ranges, len(nodes)) and not _is_constant(pattern, size):
-                values = tables if operand["kind"] == TABLE else work
-                source = values[np.uint64(operand["base"] + block_offset(pattern, number)) :]
-                spread(block, source, pattern, logs, is_first, seed)
-                is_first = False
-        if is_first:
-            fill(block, seed)
-        if logs and target != _TO_MESSAGE:
-            for i in range(size):
-                block[i] = math.exp(block[i]) if block[i] > -745.2 else 0.0
-
-        for k in range(first_output, last_output):
-            operand = operands[k]
-            base = scratch_from if target == _TO_SCRATCH else operand["base"]
-            if operand["kind"] == MESSAGE and nodes[operand["source"]]["outward"]:
-                base = scratch_from + nodes[operand["source"]]["belief"]
-            elif k != own and operand["kind"] != QUERY:
+        if is_summing:
+            fill(sums, 0.0)
+        for number in range(first, first + period):
+            if not _multiply(walk, node, first_input, number, block, held, False):
                 continue
-            pattern = patterns[np.uint64(operand["pattern"]) :]
-            into = work[np.uint64(base + block_offset(pattern, number)) :]
-            gather(block, into, pattern, logs and target == _TO_MESSAGE)
+            if logs and target != _TO_MESSAGE:
+                for i in range(size):
+                    block[i] = math.exp(block[i]) if block[i] > -745.2 else 0.0
+            _emit(walk, node, target, number, block, False)
+            if is_summing:
+                for i in range(size):
+                    sums[i] += block[i]
+        if is_summing:
+            _emit(walk, node, target, first, sums, True)
+
+
+@inline
+def _multiply(
+    walk: _Walk, node: Records, first: int, number: int, block: Floats, held: Floats, holding: bool
+) -> bool:
+    """Fill a block with the product of the held inputs, or of `held` and the rest. False if all zero."""
+    nodes, operands, patterns, tables, work, ranges, _, _, _, logs = walk
+    size = len(block)
+    # Operands that are constant over the block become one number, and a zero there skips the block.
+    seed = 0.0 if logs else 1.0
+    for k in range(first, node["stop"] if size >= SHORTEST_RUN else 0):
+        operand = operands[k]
+        pattern = patterns[np.uint64(operand["pattern"]) :]
+        if (
+            operand["held"] == holding
+            and _is_constant(pattern, size)
+            and is_input(operand, ranges, len(nodes))
+        ):
+            values = tables if operand["kind"] == TABLE else work
+            seed = times(seed, values[operand["base"] + block_offset(pattern, number)], logs)
+    if seed == (-np.inf if logs else 0.0):
+        return False
+
+    is_first = holding or node["period"] == 1
+    if not is_first:
+        for i in range(size):
+            block[i] = times(held[i], seed, logs)
+    for k in range(first, node["stop"]):
+        operand = operands[k]
+        pattern = patterns[np.uint64(operand["pattern"]) :]
+        if (
+            operand["held"] == holding
+            and is_input(operand, ranges, len(nodes))
+            and not _is_constant(pattern, size)
+        ):
+            values = tables if operand["kind"] == TABLE else work
+            source = values[np.uint64(operand["base"] + block_offset(pattern, number)) :]
+            spread(block, source, pattern, logs, is_first, seed)
+            is_first = False
+    if is_first:
+        fill(block, seed)
+    return True
+
+
+@inline
+def _emit(walk: _Walk, node: Records, target: int, number: int, block: Floats, holding: bool) -> None:
+    """Reduce a block into the target's outputs: the held ones, or the rest."""
+    own = node["first"]
+    first, stop = (own + 1, node["stop"]) if target == _TO_BELIEFS else (own, own + 1)
+    for k in range(first, stop):
+        operand = walk.operands[k]
+        if operand["held"] != holding:
+            continue
+        base = walk.scratch_from if target == _TO_SCRATCH else operand["base"]
+        if operand["kind"] == MESSAGE and walk.nodes[operand["source"]]["outward"]:
+            base = walk.scratch_from + walk.nodes[operand["source"]]["belief"]
+        elif k != own and operand["kind"] != QUERY:
+            continue
+        pattern = walk.patterns[np.uint64(operand["pattern"]) :]
+        into = walk.work[np.uint64(base + block_offset(pattern, number)) :]
+        gather(block, into, pattern, walk.logs and target == _TO_MESSAGE)

@@ -42,6 +42,7 @@ class Tables:
             row += len(group.ids)
 
         self._table = table
+        self._log_scales: dict[bool, Floats] = {}
         self._start = start = starts(self._sizes)[:-1]
         self.values, self._log_peaks = self._scaled(start)
         positive = self.values > 0
@@ -91,5 +92,7 @@ class Tables:
 
     def log_scales(self, logs: bool) -> Floats:
         """For each factor, what `logs` or `values` leaves out. A factor without variables is all scale."""
-        scales = self._shifted_logs[1] if logs else self._log_peaks
-        return np.where(self.has_zero & ~self.has_variables, -np.inf, scales[self._table])
+        if logs not in self._log_scales:
+            scales = (self._shifted_logs[1] if logs else self._log_peaks)[self._table]
+            self._log_scales[logs] = np.where(self.has_zero & ~self.has_variables, -np.inf, scales)
+        return self._log_scales[logs]
