@@ -8,6 +8,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -124,9 +125,10 @@ def test_large_narrow_graphs_whatever_the_declared_order(shape):
         assert posterior.log_evidence == pytest.approx(math.log(2) + (n - 1) * math.log(3))
 
 
-def test_a_large_grid_is_refused():
+@pytest.mark.parametrize("evidence", [None, pd.DataFrame({"x[0]": [0, 1, None]})])
+def test_a_large_grid_is_refused(evidence):
     with pytest.raises(fg.TooLarge, match="at least"):
-        fg.infer(grid(400, 400)[0])
+        fg.infer(grid(400, 400)[0], evidence)
 
 
 def test_unobserved_findings_need_not_tie_their_causes_together():

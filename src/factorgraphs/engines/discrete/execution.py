@@ -81,14 +81,14 @@ class Run:
         planner, evidence, max_memory = self._planner, self._evidence, self._resources.max_memory
         shared = planner.for_columns(evidence.touched())
         lanes = self._lanes(shared)
-        cost = shared.work / (_LANE_SPEEDUP if lanes > 1 else 1) if lanes else np.inf
-        if cost > planner.planning_cost:
+        cost = shared.work / (_LANE_SPEEDUP if lanes > 1 else 1)
+        if not lanes or cost > planner.planning_cost:
             parts = planner.analyse_case(evidence.case(evidence.rows // 2), max_memory)
-            if cost > planner.planning_cost + sum(part.work for part in parts):
+            if not lanes or cost > planner.planning_cost + sum(part.work for part in parts):
                 self._run_row_by_row(max((part.memory for part in parts), default=1))
                 return
-        schedule = planner.schedule_lanes(shared, max(lanes, 1))
-        span = schedule.program.lanes * max(1, int(_TASK_WORK / (lanes * shared.work + 1)))
+        schedule = planner.schedule_lanes(shared, lanes)
+        span = lanes * max(1, int(_TASK_WORK / (lanes * shared.work + 1)))
         firsts = itertools.count(0, span)
 
         def worker(pulse: Floats) -> None:
