@@ -131,17 +131,19 @@ def test_a_large_grid_is_refused(evidence):
         fg.infer(grid(400, 400)[0], evidence)
 
 
-def test_unobserved_findings_need_not_tie_their_causes_together():
+def finding_for_each_pair(count, prior, probs):
     graph = fg.FactorGraph()
-    causes = graph.discrete("cause", 2, shape=60)
-    first, second = np.triu_indices(60, 1)
+    causes = graph.discrete("cause", 2, shape=count)
+    first, second = np.triu_indices(count, 1)
     findings = graph.discrete("finding", 2, shape=len(first))
-    graph.add(fg.Categorical(causes, [0.5, 0.5]))
-    graph.add(
-        fg.Categorical(
-            findings, lambda a, b: [0, 1] if a or b else [1, 0], given=[causes[first], causes[second]]
-        )
-    )
+    graph.add(fg.Categorical(causes, prior))
+    graph.add(fg.Categorical(findings, probs, given=[causes[first], causes[second]]))
+    return graph, causes, findings
+
+
+def test_unobserved_findings_need_not_tie_their_causes_together():
+    graph, _, findings = finding_for_each_pair(60, [0.5, 0.5], lambda a, b: [0, 1] if a or b else [1, 0])
+    first, second = np.triu_indices(60, 1)
     assert not fg.plan(graph).fits
     posterior = fg.infer(graph, {findings[0]: 0})
     assert_allclose(posterior[findings][1], 1 - np.where(first < 2, 1, 0.5) * np.where(second < 2, 1, 0.5))
@@ -150,20 +152,13 @@ def test_unobserved_findings_need_not_tie_their_causes_together():
 
 def test_a_mode_is_never_answered_in_parts():
     """Marginals of these findings can be found group by group, but their joint mode cannot."""
-    graph = fg.FactorGraph()
-    causes = graph.discrete("cause", 2, shape=22)
-    first, second = np.triu_indices(22, 1)
-    findings = graph.discrete("finding", 2, shape=len(first))
-    graph.add(fg.Categorical(causes, [0.4, 0.6]))
-    graph.add(
-        fg.Categorical(
-            findings, [[[0.6, 0.4]] * 2, [[0.6, 0.4], [0.1, 0.9]]], given=[causes[first], causes[second]]
-        )
+    graph, causes, findings = finding_for_each_pair(
+        22, [0.4, 0.6], [[[0.6, 0.4]] * 2, [[0.6, 0.4], [0.1, 0.9]]]
     )
     best = fg.most_probable(graph)
     assert best[causes].all()
     assert best[findings].all()
-    assert best.log_score == pytest.approx(22 * math.log(0.6) + len(first) * math.log(0.9))
+    assert best.log_score == pytest.approx(22 * math.log(0.6) + len(findings) * math.log(0.9))
 
 
 def test_targets():

@@ -130,9 +130,7 @@ def parse_evidence(text: str) -> dict[str, str]:
     if count == 1 and words.left % 2 == 1 and words.words[1] == str(words.left // 2):
         count = words.count("the number of observations")
     lines = [line.split() for line in text.splitlines() if line.strip()][1:]
-    if len(lines) == count > 1 and all(
-        line[0] == str((len(line) - 1) / 2).removesuffix(".0") for line in lines
-    ):
+    if len(lines) == count > 1 and all(len(line) % 2 and line[0] == str(len(line) // 2) for line in lines):
         raise words.error(0, f"the file holds {count} cases, and only one can be read.")
     if words.left != 2 * count:
         raise words.error(

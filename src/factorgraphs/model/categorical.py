@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from factorgraphs.arrays import Floats, starts
 from factorgraphs.errors import ModelError
 from factorgraphs.model.factors import Entries, Factor, by_label, numbers, state_positions
-from factorgraphs.model.rounding import FLOAT32_SLACK, explained_by_rounding, last_places
+from factorgraphs.model.rounding import FLOAT32_SLACK, explained_by_rounding, last_places, printed_places
 from factorgraphs.model.variables import Variable, as_variables
 
 Printed: TypeAlias = Callable[[int], Sequence[str]]
@@ -117,14 +117,17 @@ def _give_tables(
         if not (is_sound.all() and values.min(initial=0) >= 0):
             places = last_places(values)
             first_rows = starts(np.array(row_counts))
-            for table in np.unique(np.searchsorted(first_rows, np.flatnonzero(~is_sound), "right") - 1):
-                if printed:
+            table_of = np.arange(len(shapes)).repeat(row_counts)
+            if printed:
+                for table in np.unique(table_of[~is_sound]).tolist():
                     shown = places[start[first_rows[table]] :][: math.prod(shapes[table])]
-                    np.maximum(shown, [_decimals(word) for word in printed(int(table))], out=shown)
+                    np.maximum(shown, printed_places(printed(table)), out=shown)
             is_sound |= explained_by_rounding(values, places, start, sums)
             is_sound &= np.minimum.reduceat(values, start) >= 0
             if not is_sound.all():
-                raise _bad_row(factors, shapes, int(is_sound.argmin()), sums)
+                row = int(is_sound.argmin())
+                table = int(table_of[row])
+                raise _bad_row(factors[table], shapes[table], table, int(row - first_rows[table]), sums[row])
     normalised = values / sums.repeat(lengths)
     normalised.flags.writeable = False
     first = 0
@@ -133,19 +136,7 @@ def _give_tables(
         first += count * shape[-1]
 
 
-def _decimals(word: str) -> int:
-    fraction = word.partition(".")[2]
-    return len(fraction) if fraction.isdecimal() else 0
-
-
-def _bad_row(
-    factors: Sequence[Categorical], shapes: Sequence[tuple[int, ...]], row: int, sums: Floats
-) -> BadRow:
-    total, table = sums[row], 0
-    while row >= (count := math.prod(shapes[table][:-1])):
-        row -= count
-        table += 1
-    factor, shape = factors[table], shapes[table]
+def _bad_row(factor: Categorical, shape: tuple[int, ...], table: int, row: int, total: float) -> BadRow:
     place = factor._place(list(map(int, np.unravel_index(row, shape[:-1]))), len(shape))
     error = BadRow(f"In {factor.title}, the row{place and ' for ' + place} sums to {total:.10g}, not 1.")
     error.table, error.row = table, row

@@ -1,5 +1,7 @@
 """Whether a row of probabilities misses 1 only because its entries were rounded."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from factorgraphs.arrays import Flags, Floats, Ints
@@ -15,6 +17,12 @@ def last_places(values: Floats) -> Ints:
     for decimals in range(7, 1, -1):
         places[abs(values.round(decimals) - values) <= 1e-7 * values] = decimals
     return places
+
+
+def printed_places(words: Sequence[str]) -> list[int]:
+    """The decimals that a file shows, trailing zeros included."""
+    fractions = (word.partition(".")[2] for word in words)
+    return [len(fraction) if fraction.isdecimal() else 0 for fraction in fractions]
 
 
 def explained_by_rounding(values: Floats, places: Ints, start: Ints, sums: Floats) -> Flags:

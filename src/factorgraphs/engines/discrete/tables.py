@@ -44,7 +44,7 @@ class Tables:
         self._table = table
         self._log_scales: dict[bool, Floats] = {}
         self._start = start = starts(self._sizes)[:-1]
-        self.values, self._log_peaks = self._scaled(start)
+        self.values, self._log_peaks = self._scaled()
         positive = self.values > 0
         self.offset: Ints = start[table]
         smallest = np.minimum.reduceat(np.where(positive, self.values, 1), start)
@@ -56,12 +56,12 @@ class Tables:
     def _raw(self) -> Floats:
         return np.concatenate([np.empty(0), *(entries.array.ravel() for entries in self._entries)])
 
-    def _scaled(self, start: Ints) -> tuple[Floats, Floats]:
+    def _scaled(self) -> tuple[Floats, Floats]:
         """The scaled values, and the log of each table's scale."""
         values, are_logs = self._raw(), self._are_logs
         in_logs = are_logs.repeat(self._sizes)
         support = (values > 0) | (in_logs & (values > -np.inf))
-        peaks = np.maximum.reduceat(values, start)
+        peaks = np.maximum.reduceat(values, self._start)
         empty = peaks == np.where(are_logs, -np.inf, 0)
         peaks[empty] = ~are_logs[empty]
         spread = peaks.repeat(self._sizes)
