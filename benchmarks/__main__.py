@@ -1,10 +1,11 @@
 import argparse
 
-from benchmarks import approximate, discrete, hybrid, loopy, nonlinear
+from benchmarks import approximate, discrete, dynamic, hybrid, kalman, loopy, markov, nonlinear, online
 from tests import shared
 
 BENCHMARKS = discrete.BENCHMARKS | hybrid.BENCHMARKS | loopy.BENCHMARKS | approximate.BENCHMARKS
-BENCHMARKS |= nonlinear.BENCHMARKS
+BENCHMARKS |= nonlinear.BENCHMARKS | markov.BENCHMARKS | kalman.BENCHMARKS | dynamic.BENCHMARKS
+BENCHMARKS |= online.BENCHMARKS
 
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks", description="Time factorgraphs beside its peers."

@@ -6,6 +6,9 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from factorgraphs.arrays import Floats, Ints, Ragged
+from factorgraphs.engines.chains import Chain
+from factorgraphs.engines.chains.discrete import graphs as discrete_chains
+from factorgraphs.engines.chains.gaussian import graphs as gaussian_chains
 from factorgraphs.engines.discrete.exact import ExactEngine
 from factorgraphs.engines.discrete.execution import Resources
 from factorgraphs.engines.discrete.tables import Tables
@@ -47,6 +50,12 @@ def make_engine(snapshot: Snapshot, method: Elimination, observed: Ints) -> Engi
     if snapshot.catalog.column_count:
         return HybridEngine(snapshot.derived.get(Parts, lambda: Parts(snapshot)), options)
     return ExactEngine(snapshot.derived.get(Tables, lambda: Tables(snapshot)), *options)
+
+
+def find_chain(snapshot: Snapshot) -> Chain | None:
+    family = gaussian_chains if snapshot.catalog.column_count else discrete_chains
+    found: list[Chain | None] = snapshot.derived.get(find_chain, lambda: [family.recognise(snapshot)])
+    return found[0]
 
 
 @dataclass(slots=True)

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, cast
 import numpy as np
 
 from factorgraphs.arrays import Flags, Floats, singletons
+from factorgraphs.engines.chains import Chain
 from factorgraphs.engines.discrete import exact as discrete
 from factorgraphs.engines.discrete.exact import ExactEngine
 from factorgraphs.engines.discrete.execution import Resources
@@ -20,7 +21,14 @@ from factorgraphs.errors import ModelError
 from factorgraphs.inference.approximate import Approximate, require_discrete
 from factorgraphs.inference.beliefs import START_RULE, Afterwards
 from factorgraphs.inference.conflicts import impossible_evidence
-from factorgraphs.inference.exact import Engine, Joints, engine_options, make_engine, wholly_observed
+from factorgraphs.inference.exact import (
+    Engine,
+    Joints,
+    engine_options,
+    find_chain,
+    make_engine,
+    wholly_observed,
+)
 from factorgraphs.inference.messages import Message, list_messages
 from factorgraphs.inference.nonlinear import Nonlinear, outline
 from factorgraphs.model.approximations import Approximation
@@ -143,11 +151,12 @@ class Plan:
             return self._estimate(observations, resources, start, on_impossible)
         if self._is_nonlinear:
             return self._nonlinear(observations, resources, on_impossible).marginals(self._targets)
-        if self._is_large and not observations.layout and self._suits_cholesky:
+        found = self._chain and self._chain.marginals(self._targets.ids, observations, resources)
+        if not found and self._is_large and not observations.layout and self._suits_cholesky:
             sparse = Nonlinear(self._snapshot, Laplace(), observations, resources, False)
             if (posterior := sparse.linear_marginals(self._targets, self.method.name)) is not None:
                 return posterior
-        log_z, numbers = self._marginals.run(observations, resources)
+        log_z, numbers = found or self._marginals.run(observations, resources)
         impossible = self._check(observations, log_z, on_impossible)
         if impossible is not None:
             numbers[:, impossible] = np.nan
@@ -194,7 +203,8 @@ class Plan:
             best, scores, bounds, account = query.mode(observations)
             best.void(self._check(observations, bounds, on_impossible))
             return Solution(chosen, best, scores, account, observations.layout, bounds)
-        scores, best = self._engine.mode(maximised, observations, resources)
+        found = self._chain and self._chain.mode(maximised, observations, resources)
+        scores, best = found or self._engine.mode(maximised, observations, resources)
         best.void(self._check(observations, scores, on_impossible))
         return Solution(chosen, best, scores, self.method.name, observations.layout)
 
@@ -302,6 +312,10 @@ class Plan:
             log_z,
             query.refute if query else lambda e: self._engine.log_partition(e, modest),
         )
+
+    @cached_property
+    def _chain(self) -> Chain | None:
+        return find_chain(self._snapshot) if self.method == JunctionTree() else None
 
     @cached_property
     def _suits_cholesky(self) -> bool:

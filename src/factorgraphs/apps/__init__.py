@@ -1,0 +1,1 @@
+"""Applications. Each speaks the language of its field, and has `to_graph`."""
