@@ -1,1 +1,1 @@
-"""Chains of discrete variables."""
+"""Chains of discrete variables: lay them out as `layout.Chains`, and ask `queries`."""
