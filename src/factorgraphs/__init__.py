@@ -11,6 +11,7 @@ from factorgraphs.errors import (
     Underdetermined,
 )
 from factorgraphs.formats import read, read_evidence, write
+from factorgraphs.inference.filtering import Filter
 from factorgraphs.inference.gaussians import MultivariateNormal
 from factorgraphs.inference.information import mutual_information
 from factorgraphs.inference.networks import BayesianNetwork, MarkovRandomField
@@ -34,6 +35,7 @@ from factorgraphs.model.automata import Automaton, Step
 from factorgraphs.model.canonical import Canonical
 from factorgraphs.model.categorical import Categorical
 from factorgraphs.model.distances import Potts, TruncatedLinear, TruncatedQuadratic
+from factorgraphs.model.dynamic import DynamicGraph
 from factorgraphs.model.evidence import Likelihood
 from factorgraphs.model.factors import Factor, Indicator, Table
 from factorgraphs.model.graph import FactorGraph
@@ -83,10 +85,12 @@ __all__ = [
     "Categorical",
     "Cauchy",
     "Dogleg",
+    "DynamicGraph",
     "Equality",
     "Factor",
     "FactorGraph",
     "FactorGraphError",
+    "Filter",
     "FormatError",
     "ForwardSampling",
     "GaussNewton",

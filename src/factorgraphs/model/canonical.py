@@ -5,7 +5,7 @@ variance and lose digits where variances differ widely.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 
 from factorgraphs.arrays import Floats, Ints, spans, starts
 from factorgraphs.errors import ModelError, listing
-from factorgraphs.model.equations import GaussianFactor, Rows
-from factorgraphs.model.factors import LOG_RULE, Entries, Factor, are_sound_logs
+from factorgraphs.model.equations import Equations, GaussianFactor, Rows
+from factorgraphs.model.factors import LOG_RULE, Entries, Factor, Table, are_sound_logs
 from factorgraphs.model.numeric import numbers
 from factorgraphs.model.reals import read_values
 from factorgraphs.model.semidefinite import factorise_information, symmetric
@@ -222,6 +222,9 @@ class Canonical(GaussianFactor):
 
     def entries(self) -> Entries:
         return super().entries() if self.reals else Entries(self.g, True)
+
+    def repeated(self, scope: Sequence[Variable], count: int) -> Factor:
+        return Equations(scope, self.rows()) if self.reals else Table(scope, log=self.g)
 
     def rows(self) -> Rows:
         return self._rows

@@ -1,5 +1,6 @@
 """What every kind of factor provides, and the plain tables."""
 
+import copy
 import itertools
 import math
 from abc import ABC, abstractmethod
@@ -61,6 +62,12 @@ class Factor(Scoped, ABC):
         """For each factor of the group, which of the stored tables it uses."""
         batch = self.batch_shape()
         return np.broadcast_to(np.arange(math.prod(batch)).reshape(batch), self.shape)
+
+    def repeated(self, scope: Sequence[Variable], count: int) -> "Factor":
+        """The same group `count` times along a new leading axis, on these variables. No table is copied."""
+        twin = copy.copy(self)
+        twin.scope, twin.shape = tuple(scope), (count, *self.shape)
+        return twin
 
     def __repr__(self) -> str:
         return f"<{self.title}{f' of shape {self.shape}' if self.shape else ''}>"

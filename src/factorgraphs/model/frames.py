@@ -85,10 +85,14 @@ def _factorize_pandas(series: Any) -> tuple[NDArray[np.integer[Any]], list[Any]]
     return which, distinct.tolist()
 
 
+def installed_library() -> Library:
+    return next((name for name in _LIBRARIES if find_spec(name)), "pandas")
+
+
 def make_frame(columns: Mapping[str, Any], layout: Layout | None, library: Library | None) -> Any:
     """A frame of the library asked for, or else of the evidence's, or else of one that is installed."""
     if library is None:
-        library = layout.library if layout else next((n for n in _LIBRARIES if find_spec(n)), "pandas")
+        library = layout.library if layout else installed_library()
     if library not in _LIBRARIES:
         raise ModelError(f"library must be 'pandas' or 'polars', not {library!r}.")
     if not find_spec(library):

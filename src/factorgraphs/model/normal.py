@@ -1,8 +1,8 @@
 """Normal distributions whose mean is linear in real variables and whose parameters follow discrete ones."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -77,6 +77,11 @@ class Normal(Equations):
             return f"Normal({', '.join(dict.fromkeys(term.declaration.name for term in self._value.terms))})"
         parents = ", ".join(variable.name for variable in self.scope if variable is not self._child)
         return f"Normal({self._child.name}{parents and ' | '}{parents})"
+
+    def repeated(self, scope: Sequence[Variable], count: int) -> "Normal":
+        twin = cast(Normal, super().repeated(scope, count))
+        twin._child = self._child and scope[-1]
+        return twin
 
     def _common_batch(self, *shapes: tuple[int, ...]) -> tuple[int, ...]:
         try:
