@@ -233,7 +233,7 @@ class Layout:
             return np.flatnonzero(is_summed).tolist()  # type: ignore[no-any-return]
         tree = find_tree(scopes, sizes, free_search(len(sizes)).with_last(is_last), least_tries=8, effort=1)
         self._budget.require(min(16 * tree.work, 1e300), "One slice", _ADVICE)
-        return tree.order[is_summed[tree.order]].tolist()  # type: ignore[no-any-return]
+        return tree.order[is_summed[tree.order]].tolist()
 
     def _node(self, variable: int, others: list[int], tables: list[_Table], has_evidence: bool) -> _Table:
         """Sum a variable (or none, for -1) out of a product of tables."""
@@ -263,8 +263,10 @@ class Layout:
         pool = Pool(
             np.append(np.zeros(used), self._fixed),
             np.zeros(used * counts_masses),
-            *np.zeros((3, used)),
-            np.zeros(self._weights + self._largest_node),
+            sums=np.zeros(used),
+            posterior=np.zeros(used),
+            support=np.zeros(used),
+            weights=np.zeros(self._weights + self._largest_node),
         )
         ground = Ground(
             np.zeros(columns),
