@@ -238,6 +238,25 @@ def test_square_roots_are_never_guessed(read, tag, name):
     )
 
 
+def test_bearings_and_ranges_among_toro_records(read, tmp_path):
+    graph = read("VERTEX2 0 0 0 0\nBR 0 7 0.5 2 0.1 0.5\nBR 0 7 0.7 4 0.1 0.5\n", name="a.graph")
+    solution = fg.most_probable(graph)
+    assert_allclose(solution[graph.by_id("landmarks", 7)], 3 * np.array([np.cos(0.6), np.sin(0.6)]))
+    assert solution.cost == pytest.approx(1 + 4)
+    with pytest.raises(fg.FormatError, match="no 2D record for BearingRange"):
+        fg.write(graph, tmp_path / "out.g2o")
+    with pytest.raises(fg.FormatError, match=r"line 1.*must be positive"):
+        read("BR 0 7 0.5 2 0 0.5\n", name="a.graph")
+
+
+def test_square_roots_under_the_tags_of_g2o(read):
+    text = "EDGE_SE2 0 1 1 0 0 10 0 0 10 0 10\nLANDMARK2 1 5 2 0 4 0 4\n"
+    with pytest.raises(fg.FormatError, match="format='isam'"):
+        read(text)
+    graph = read(text, reader=lambda path: fg.read(path, format="isam"))
+    assert fg.infer(graph)[graph.by_id("landmarks", 5)].cov[0, 0] == pytest.approx(1 / 100 + 1 / 16)
+
+
 def test_victoria_park_holds_covariances(read):
     text = "ODOMETRY 0 2 1 0 0 0.04 0 0 0.01 0 0.25\nLANDMARK 2 1 3 4 0.4 0 0.4\n"
     graph = read(text, "park.txt")

@@ -59,19 +59,34 @@ def factorise_information(matrices: Floats, what: str) -> Factorised:
     return found
 
 
+def is_semidefinite(matrices: Floats) -> Flags:
+    """For each of a stack of symmetric matrices."""
+    try:
+        np.linalg.cholesky(matrices)  # Much quicker than eigenvalues, and nearly always enough.
+        return np.ones(matrices.shape[:-2], bool)
+    except np.linalg.LinAlgError:
+        return _examine(matrices)[-1]
+
+
+def _examine(matrices: Floats) -> tuple[Floats, Floats, Floats, Flags]:
+    """The roots of the diagonal, the scaled matrices, their least eigenvalues, and which are sound."""
+    scales = np.sqrt(abs(np.diagonal(matrices, axis1=-2, axis2=-1)))
+    bounds = scales[..., None] * scales[..., None, :]
+    is_bounded = (abs(matrices) <= bounds * (1 + _NEGATIVE)).all(axis=(-2, -1))
+    is_scaled = is_bounded[..., None, None] & (bounds > 0)
+    unit = np.divide(matrices, bounds, out=np.zeros(bounds.shape), where=is_scaled)
+    least = np.linalg.eigvalsh(unit).min(axis=-1, initial=1)
+    return scales, unit, least, is_bounded & (least >= -_NEGATIVE * matrices.shape[-1])
+
+
 class _Stack:
     """Sound matrices. Every test is relative to the diagonal, so the components' units do not matter."""
 
     def __init__(self, matrices: Floats, what: str) -> None:
         size = matrices.shape[-1]
         self.matrices = symmetric(matrices, what)
-        self.scales = np.sqrt(abs(np.diagonal(matrices, axis1=-2, axis2=-1)))
-        bounds = self.scales[..., None] * self.scales[..., None, :]
-        is_sound: Flags = (abs(self.matrices) <= bounds * (1 + _NEGATIVE)).all(axis=(-2, -1))
-        is_scaled = is_sound[..., None, None] & (bounds > 0)
-        self.unit = np.divide(self.matrices, bounds, out=np.zeros(bounds.shape), where=is_scaled)
-        self.least = np.linalg.eigvalsh(self.unit).min(axis=-1, initial=1)
-        _require(is_sound & (self.least >= -_NEGATIVE * size), what, "is not positive semidefinite")
+        self.scales, self.unit, self.least, is_sound = _examine(self.matrices)
+        _require(is_sound, what, "is not positive semidefinite")
         self.floor = _ROUNDING * size
         self.is_definite: Flags = self.least > self.floor
 

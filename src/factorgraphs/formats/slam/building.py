@@ -140,6 +140,8 @@ def _factor(block: Block, scope: list[Variable], loss: Loss | None, options: Opt
             return LandmarkPosition(first, last, measured, **noise)
         case "bearing":
             return Bearing(first, last, measured[:, 0], **noise)
+        case "bearing and range":
+            return BearingRange(first, last, *measured.T, **noise)
         case "position":
             return PositionFix(first, measured, **noise)
         case "prior" if options.convention == "g2o":

@@ -51,11 +51,14 @@ _BY_SPACE = [
 ]
 _NO_CONSTRAINT = ("ROBOTLASER1", "PARAMS_SE2OFFSET", "PARAMS_CAMERACALIB", "PARAMS_STEREOCAMERACALIB")
 TAGS = (*_BY_SPACE[0], *_BY_SPACE[1], OFFSET, "FIX", *_NO_CONSTRAINT)
+_HINTS = dict.fromkeys(toro.TAGS, " It is one of TORO's.") | {
+    "LANDMARK2": " GTSAM's files with it hold square roots of information: use format='isam' (--format isam)."
+}
 
 
 def parse(text: str, **given: Any) -> SlamGraph:
     options, records = Options(**given), Records(text)
-    records.require_known(TAGS, "g2o", dict.fromkeys(toro.TAGS, " It is one of TORO's."))
+    records.require_known(TAGS, "g2o", _HINTS)
     space = records.space(*_BY_SPACE)
     vertices = {name: records.take(tag, 1, size) for name, (tag, size) in VERTICES[space].items()}
     offsets, blocks = records.take(OFFSET, 1, SE3.size), []

@@ -40,7 +40,7 @@ def render(graph: FactorGraph) -> Iterator[str]:
     origins = graph.origins if isinstance(graph, SlamGraph) else {}
     blocks, fixed = [], [np.empty((0, 1), np.int64)]
     for factor in graph.factors:
-        if factor in origins:
+        if factor in origins and (origins[factor].kind, space) in _TAGS:
             blocks.append(origins[factor])
         elif type(factor) is Prior and factor.noise.is_exact.all():
             fixed.append(_hold(factor, numbering, vertices))

@@ -10,11 +10,14 @@ from factorgraphs.model.factors import Factor
 from factorgraphs.model.graph import FactorGraph
 from factorgraphs.model.variables import Variable
 
-Kind = Literal["edge", "sighting", "bearing", "prior", "position", "landmark prior", "projection"]
+Kind = Literal[
+    "edge", "sighting", "bearing", "bearing and range", "prior", "position", "landmark prior", "projection"
+]
 ENDS: dict[Kind, tuple[str, ...]] = {
     "edge": ("poses", "poses"),
     "sighting": ("poses", "landmarks"),
     "bearing": ("poses", "landmarks"),
+    "bearing and range": ("poses", "landmarks"),
     "prior": ("poses",),
     "position": ("poses",),
     "landmark prior": ("landmarks",),

@@ -4,17 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from factorgraphs.arrays import Flags, Floats
+from factorgraphs.arrays import Floats
 from factorgraphs.errors import FormatError
 from factorgraphs.formats.slam.graph import Block, counted
+from factorgraphs.model.semidefinite import is_semidefinite
 
 _ROUNDING = 1e-12
-"""An eigenvalue this far below zero, on a unit diagonal, counts as zero."""
+"""An eigenvalue of this share of the largest counts as zero."""
 
 
 def require_semidefinite(blocks: list[Block], repair: bool, notes: list[str]) -> None:
     """A repair changes the blocks in place."""
-    flags = [is_indefinite(block.information) for block in blocks]
+    flags = [~is_semidefinite(block.information) for block in blocks]
     lines = [line for block, wrong in zip(blocks, flags, strict=True) for line in block.lines[wrong].tolist()]
     if not lines:
         return
@@ -28,19 +29,6 @@ def require_semidefinite(blocks: list[Block], repair: bool, notes: list[str]) ->
     notes.append(f"repaired {matrices} with a negative eigenvalue, the first on line {min(lines)}.")
     for block, wrong in zip(blocks, flags, strict=True):
         block.information[wrong] = _repaired(block.information[wrong])
-
-
-def is_indefinite(matrices: Floats) -> Flags:
-    try:
-        np.linalg.cholesky(matrices)  # Much quicker than eigenvalues, and nearly always enough.
-        return np.zeros(len(matrices), bool)
-    except np.linalg.LinAlgError:
-        scales = np.sqrt(abs(np.diagonal(matrices, axis1=1, axis2=2)))
-        bounds = scales[:, :, None] * scales[:, None, :]
-        is_wrong = (abs(matrices) > bounds * (1 + _ROUNDING)).any(axis=(1, 2))
-        is_scaled = (bounds > 0) & ~is_wrong[:, None, None]
-        unit = np.divide(matrices, bounds, out=np.zeros(bounds.shape), where=is_scaled)
-        return np.asarray(is_wrong | (np.linalg.eigvalsh(unit)[:, 0] < -_ROUNDING * matrices.shape[1]))
 
 
 def _repaired(matrices: Floats) -> Floats:

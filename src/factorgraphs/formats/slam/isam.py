@@ -16,7 +16,7 @@ from factorgraphs.formats.slam.records import Records, refuse, symmetric
 from factorgraphs.formats.slam.toro import from_angles, solid_edges
 
 VICTORIA_TAGS = ("ODOMETRY", "LANDMARK")
-_FLAT = (*VICTORIA_TAGS, "EDGE2")
+_FLAT = (*VICTORIA_TAGS, "EDGE2", "EDGE_SE2", "LANDMARK2")
 
 
 def parse(text: str, **given: Any) -> SlamGraph:
@@ -38,9 +38,9 @@ def parse_victoria(text: str, **given: Any) -> SlamGraph:
 
 
 def _flat(records: Records, to_information: Callable[[Floats, Ints], Floats]) -> Contents:
-    ids, values, lines = records.take("ODOMETRY EDGE2", 2, 9)
+    ids, values, lines = records.take("ODOMETRY EDGE2 EDGE_SE2", 2, 9)
     edges = Block("edge", ids, values[:, :3], to_information(symmetric(values[:, 3:], 3), lines), lines)
-    ids, values, lines = records.take("LANDMARK", 2, 5)
+    ids, values, lines = records.take("LANDMARK LANDMARK2", 2, 5)
     seen = Block("sighting", ids, values[:, :2], to_information(symmetric(values[:, 2:], 2), lines), lines)
     return Contents(2, {}, [edges, seen])
 

@@ -1,7 +1,8 @@
 """The `.graph` files of TORO.
 
 A 2D edge lists its information as xx xy yy tt xt yt. A 3D pose is x y z roll pitch yaw, and a 3D edge
-lists the upper triangle of its information in that order, or nothing for the identity.
+lists the upper triangle of its information in that order, or nothing for the identity. GTSAM adds BR: a
+landmark's bearing and range, and the standard deviation of each.
 """
 
 from typing import Any
@@ -14,7 +15,7 @@ from factorgraphs.formats.slam.graph import Block, SlamGraph, counted
 from factorgraphs.formats.slam.records import Records, Rows, refuse, symmetric
 from factorgraphs.model.motions import SE3, SO3
 
-_FLAT, _SOLID = ("VERTEX2", "VERTEX", "EDGE2", "EDGE"), ("VERTEX3", "EDGE3")
+_FLAT, _SOLID = ("VERTEX2", "VERTEX", "EDGE2", "EDGE", "BR"), ("VERTEX3", "EDGE3")
 TAGS = (*_FLAT, *_SOLID, "EQUIV")
 
 
@@ -37,7 +38,10 @@ def parse(text: str, **given: Any) -> SlamGraph:
         vertices = vertices._replace(values=from_angles(vertices.values))
         ids, values, lines = solid_edges(records)
         edges = Block("edge", ids, from_angles(values[:, :6]), symmetric(values[:, 6:], 6), lines)
-    contents = Contents(space, {"poses": vertices}, [edges])
+    ids, values, lines = records.take("BR", 2, 4)
+    refuse((values[:, 2:] < 1e-100).any(axis=1), lines, "a standard deviation must be positive.")
+    seen = Block("bearing and range", ids, values[:, :2], np.eye(2) / values[:, 2:, None] ** 2, lines)
+    contents = Contents(space, {"poses": vertices}, [edges, seen])
     if count := len(records.take("EQUIV", 2, 0).ids):
         contents.notes.append(
             f"left out {counted(count, 'EQUIV line')}, so the poses they equate stay apart."
