@@ -94,6 +94,15 @@ def test_a_stall_is_not_convergence(optimiser):
     assert (solution.converged, solution.reason, solution[x]) == (False, "no step lowers the cost", 1)
 
 
+def test_a_guess_at_the_mode_gives_the_same_posterior(both_factors):
+    graph, x, _ = worlds.pose_graph(fg.SE2, 400, 100)
+    first = fg.infer(graph, method=fg.LevenbergMarquardt(tolerance=1e-15))
+    graph.set_initial({x: first[x].mean})
+    second = fg.infer(graph)
+    assert second.iterations == 0
+    assert_allclose(second[x].cov, first[x].cov, rtol=1e-8, atol=1e-12)
+
+
 def test_threads_single_adds_and_pickling_change_nothing():
     graph, x, truth = worlds.pose_graph(fg.SE2, 3000, 300)
     one, two = (fg.infer(graph, threads=threads) for threads in (1, 2))

@@ -21,6 +21,8 @@ FEW_UNKNOWNS = 1000
 """Scaling by the largest diagonal so far keeps a fit off plateaus, but holds back a map's far points."""
 _USUAL_DAMPING, _CAUTIOUS_DAMPING = 1e-4, 1e3
 _VANISHED, _ON_A_PLATEAU = 1e-20, "a variable has lost all effect on the cost"
+_NEGLIGIBLE, _NOT_WORTH_IT = 1e-10, "a step would lower the cost by less than the tolerance"
+"""A step that promises this is about 1e-5 standard deviations long. Without it, the factor still serves."""
 
 
 class Outcome(NamedTuple):
@@ -44,7 +46,7 @@ class _Stepper(ABC):
 
     def arrive(self, point: Point) -> bool:
         """False if a derivative is not finite."""
-        self.values, self._newton = point.values, None
+        self._point, self.values, self._newton = point, point.values, None
         self.slopes, self.diagonal = self.system.gradient(point.values)
         np.maximum(self.peak, self.diagonal, out=self.peak)
         scale = self.peak if len(self.peak) <= FEW_UNKNOWNS else self.diagonal
@@ -58,7 +60,7 @@ class _Stepper(ABC):
             self.values, weights + self.problem.frozen, self.diagonal, STEP_LIMIT
         )
         if not damping:
-            self.problem.is_determined = inflation <= STEP_LIMIT
+            self.problem.is_determined, self.system.label = inflation <= STEP_LIMIT, (self._point, inflation)
         if not inflation < SINGULAR and damping < 1e-12:
             return self.damped(1e-12)
         step = -self.system.solve(self.slopes)
@@ -195,6 +197,8 @@ def _iterate(stepper: _Stepper, here: Point, tolerance: float, most: int) -> Out
                     is_reused = promise <= max(_CONTRACTION * fall, tolerance * here.cost)
                 if not is_reused:
                     step, promise = stepper.propose()
+                    if stepper.is_full and promise <= min(tolerance * here.cost, _NEGLIGIBLE):
+                        return Outcome(here, iteration, True, _NOT_WORTH_IT)
                 if not attempt:
                     is_settled = (
                         promise <= 1e-8 * here.cost or abs(step).max() <= 1e-10 * abs(here.state).max()
@@ -207,9 +211,7 @@ def _iterate(stepper: _Stepper, here: Point, tolerance: float, most: int) -> Out
                     break
                 problem.spare.append(there.values)
                 if stepper.is_full and promise <= tolerance * here.cost:
-                    return Outcome(
-                        here, iteration, True, "a step would lower the cost by less than the tolerance"
-                    )
+                    return Outcome(here, iteration, True, _NOT_WORTH_IT)
                 if not promise > 1e-15 * here.cost or (is_settled and attempt > patience):
                     break
             if not there.cost < here.cost:

@@ -14,7 +14,10 @@ _FEW_SOLVES = 12
 
 
 def check_mode(solver: Solver, outcome: Outcome) -> None:
-    """Raise if it is not the only one nearby. Only a large graph trusts a full rank seen on the way."""
+    """Raise if it is not the only one nearby.
+
+    A large graph trusts a full rank seen on the way: a few of a scene's points may recede without bound.
+    """
     is_small = solver.problem.structure.analysis.size <= FEW_UNKNOWNS
     if not solver.problem.is_determined or (is_small and outcome.converged):
         Normal(solver, outcome, STEP_LIMIT)
@@ -46,33 +49,27 @@ class Normal:
         is_free = structure.is_free[ids]
         components[is_free.repeat(model.freedoms[ids])] = structure.components(ids[is_free])
         components[~np.append(self._is_loose, False)[components]] = -1
-        lengths = freedoms.repeat(freedoms)
-        rows, columns = (
-            components.repeat(lengths),
-            components[spans(starts(freedoms)[:-1].repeat(freedoms), lengths)],
-        )
-        is_open = (rows >= 0) & (columns >= 0)
-        numbers[spans(start[1:] - freedoms**2, freedoms**2)[is_open]] = self._covariances(
-            rows[is_open], columns[is_open]
-        )
+        self._write_covariances(Ragged(starts(freedoms), components), start[1:] - freedoms**2, numbers)
         return numbers
 
-    def _covariances(self, rows: Ints, columns: Ints) -> Floats:
-        """A column that the selected inverse lacks takes a solve."""
-        system, is_few = (
-            self._problem.system,
-            len(rows) <= _FEW_SOLVES**2 and len(np.unique(rows)) <= _FEW_SOLVES,
-        )
-        found = np.full(len(rows), np.nan) if is_few else system.covariances(rows, columns)
-        missing = np.flatnonzero(np.isnan(found))
-        highs, lows = np.maximum(rows[missing], columns[missing]), np.minimum(rows[missing], columns[missing])
+    def _write_covariances(self, lists: Ragged, places: Ints, out: Floats) -> None:
+        """A column that the selected inverse lacks takes a solve, and so do a few alone."""
+        system, lengths = self._problem.system, np.diff(lists.start)
+        if len(lists.items) > _FEW_SOLVES:
+            system.covariances(lists, places, out)
+            cells = np.flatnonzero(np.isnan(out))
+        else:
+            cells = spans(places, lengths**2)
+        owners = places.searchsorted(cells, "right") - 1
+        pairs = lists.items[lists.start[owners] + np.divmod(cells - places[owners], lengths[owners])]
+        is_open = pairs.min(axis=0) >= 0
+        cells, (lows, highs) = cells[is_open], np.sort(pairs[:, is_open], axis=0)
         distinct, which = np.unique(highs, return_inverse=True)
-        lists = grouped(which, np.arange(len(missing)), len(distinct))
+        wanted = grouped(which, np.arange(len(cells)), len(distinct))
         for i, column in enumerate(distinct):
             solved = system.solve(1.0 * (np.arange(len(self._is_loose)) == column))
-            found[missing[lists.row(i)]] = solved[lows[lists.row(i)]]
+            out[cells[wanted.row(i)]] = solved[lows[wanted.row(i)]]
             self._problem.team.tick()
-        return found
 
     def sample(self, count: int, rng: np.random.Generator) -> Floats:
         """Shaped `(columns, draws)`."""

@@ -1,7 +1,8 @@
 """A model with some variables held: its cost and Jacobian at a state, and the state that a step leads to."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -120,26 +121,25 @@ class Problem:
         self.spare: list[Floats] = []
         """Arrays of values that are no longer needed. Fresh memory is slow to touch."""
 
-    def _jobs(self, parts: Iterable[Part]) -> Iterator[list[tuple[Part, range]]]:
-        for part in parts:
-            count, work = len(part.targets), len(part.batch.tape.steps) * len(part.targets)
-            each = self.team.size if work > _SHARED_WORK else 1
-            length = LANES * math.ceil(count / (each * math.ceil(work / _SLICE)) / LANES)
-            jobs = [(part, range(first, min(first + length, count))) for first in range(0, count, length)]
-            yield from (jobs[i : i + each] for i in range(0, len(jobs), each))
-
     def values_at(self, state: Floats, parts: Iterable[Part]) -> Floats:
         """Only those of these parts are filled in."""
         values = self.spare.pop() if self.spare else np.empty(self.structure.value_count)
-        for jobs in self._jobs(parts):
-
-            def work(i: int, _: int, jobs: list[tuple[Part, range]] = jobs) -> None:
-                part, factors = jobs[i]
-                play(part.batch.tape, state, part.inputs, values, part.targets, factors)
-
-            self.team.run(work, len(jobs))
-            self.team.tick()
+        for batch, _, inputs, targets in parts:
+            run, factors = partial(play, batch.tape, state, inputs, values, targets), range(len(targets))
+            if (work := len(batch.tape.steps) * len(factors)) > _SHARED_WORK:
+                self._share(run, factors, math.ceil(work / _SLICE))
+            else:
+                run(factors)
+        self.team.tick()
         return values
+
+    def _share(self, run: Callable[[range], None], factors: range, rounds: int) -> None:
+        length = LANES * math.ceil(len(factors) / (self.team.size * rounds) / LANES)
+        jobs = [factors[first : first + length] for first in factors[::length]]
+        while jobs:
+            self.team.run(lambda i, _: run(jobs[i]), min(len(jobs), self.team.size))
+            del jobs[: self.team.size]
+            self.team.tick()
 
     def at(self, state: Floats) -> Point:
         values = self.values_at(state, self.parts)
@@ -180,6 +180,8 @@ class Problem:
 
     def require_determined(self, point: Point, limit: float, diagonal: Floats | None = None) -> None:
         """Leaves the factor at this point."""
+        if (label := self.system.label) and label[0] is point and label[1] <= limit:
+            return
         diagonal = self.system.gradient(point.values)[1] if diagonal is None else diagonal
         if (inflation := self.system.factorise(point.values, self.frozen, diagonal, limit)) < SINGULAR:
             return

@@ -7,12 +7,13 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from factorgraphs.arrays import Floats, Ints, Ragged, spans
 from factorgraphs.engines.sparse import cholesky
-from factorgraphs.engines.sparse.inverse import invert, look_up
+from factorgraphs.engines.sparse.inverse import invert_tasks, read_blocks
 from factorgraphs.engines.sparse.layout import Jacobian, Scratch, lay_out
 from factorgraphs.engines.sparse.roots import factorise_rows
 from factorgraphs.model.wiring import holders_of
@@ -119,6 +120,8 @@ class System:
         workers = min(team.size, len(analysis.tasks))
         self._scratches = [analysis.new_scratch(analysis.widths.max(initial=0)) for _ in range(workers)]
         self.needs_rows = False
+        self.label: Any = None
+        """What a caller noted about the factor. The next factorisation wipes it."""
 
     def gradient(self, values: Floats) -> tuple[Floats, Floats]:
         """J'r, and the diagonal of J'J."""
@@ -132,31 +135,30 @@ class System:
         arguments = (self.analysis.jacobian, self.analysis.panels.column_start, values, step)
         return float(call_fixed(cholesky.curvature, self._steps, *arguments))
 
-    def by_cholesky(self, values: Floats, damping: Floats) -> bool:
-        analysis, desk, tasks = self.analysis, tickets.Desk(), self.analysis.tasks
-        status = np.zeros(len(analysis.costs), np.int64)
-        arguments = (analysis.panels, analysis.jacobian, analysis.touching, values, damping, self._lower)
+    def _share(
+        self, kernel: Callable[..., None], tasks: Ints, scratches: list[Scratch], before: Any, *after: Any
+    ) -> Ints:
+        """Run a kernel that serves a desk, and return the mark that it left on each clique."""
+        desk, status = tickets.Desk(), np.zeros(len(self.analysis.costs), np.int64)
 
         def serve(_: int, worker: int) -> None:
-            call_fixed(
-                cholesky.factorise,
-                self._steps,
-                *arguments,
-                self._scratches[worker],
-                tasks,
-                status,
-                desk.counters,
-            )
+            call_fixed(kernel, self._steps, *before, scratches[worker], tasks, status, desk.counters, *after)
 
-        stride = max(int(len(tasks) * _SLICE / (analysis.work + 1)), 2 * len(self._scratches))
+        stride = max(int(len(tasks) * _SLICE / (self.analysis.work + 1)), 2 * len(scratches))
         while desk.finished < len(tasks):
             self.team.tick()
             desk.open(min(desk.finished + stride, len(tasks)))
-            self.team.run(serve, len(self._scratches))
+            self.team.run(serve, len(scratches))
+        return status
+
+    def by_cholesky(self, values: Floats, damping: Floats) -> bool:
+        analysis, self.label = self.analysis, None
+        arguments = (analysis.panels, analysis.jacobian, analysis.touching, values, damping, self._lower)
+        status = self._share(cholesky.factorise, analysis.tasks, self._scratches, arguments)
         return bool(status.max(initial=0) < cholesky.FAILED)
 
     def by_rows(self, values: Floats, damping: Floats) -> None:
-        analysis = self.analysis
+        analysis, self.label = self.analysis, None
         self.team.budget.require(
             analysis.memory + 32.0 * analysis.heights.max(initial=0) ** 2, "The sparse factor"
         )
@@ -199,19 +201,20 @@ class System:
         within = spans(0 * widths, widths) * (widths + 1).repeat(widths)
         return np.asarray(self._lower[self.analysis.panels.start[:-1].repeat(widths) + within])
 
-    def covariances(self, rows: Ints, columns: Ints) -> Floats:
-        """At pairs of components, from the selected inverse. NaN where no clique holds both."""
+    def covariances(self, lists: Ragged, places: Ints, out: Floats) -> None:
+        """Write the square of each list of components at its place. NaN where no clique holds a pair."""
         analysis, panels = self.analysis, self.analysis.panels
-        most = int(analysis.heights.max(initial=0))
-        self.team.budget.require(2 * analysis.memory + 8.0 * most**2 + 24.0 * len(rows), "The covariances")
-        cliques, scratch = np.arange(len(analysis.costs)), analysis.new_scratch(most)
-        inverse, homes = np.empty_like(self._lower), cliques.repeat(np.diff(analysis.tree.pivot_start))
-        for first, stop in analysis.tasks[::-1].tolist():
-            call_fixed(invert, self._steps, panels, self._lower, homes, scratch, first, stop, inverse)
-            self.team.tick()
-        out, arguments = (
-            np.empty(len(rows)),
-            (panels, cliques.repeat(analysis.widths), analysis.columns, inverse),
+        most, workers = int(analysis.heights.max(initial=0)), len(self._scratches)
+        self.team.budget.require(
+            2 * analysis.memory + 8.0 * workers * most**2 + out.nbytes, "The covariances"
         )
-        call_fixed(look_up, self._steps, *arguments, rows, columns, out)
-        return out
+        cliques, scratches = (
+            np.arange(len(analysis.costs)),
+            [analysis.new_scratch(most) for _ in range(workers)],
+        )
+        inverse, homes = np.empty_like(self._lower), cliques.repeat(np.diff(analysis.tree.pivot_start))
+        self._share(
+            invert_tasks, analysis.tasks[::-1].copy(), scratches, (panels, self._lower, homes), inverse
+        )
+        arguments = (panels, cliques.repeat(analysis.widths), analysis.columns, inverse)
+        call_fixed(read_blocks, self._steps, *arguments, lists, places, out)
