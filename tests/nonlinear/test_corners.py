@@ -1,6 +1,7 @@
 """Graphs and residuals that are easily misread: each gets the right answer or a clear refusal."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
@@ -229,3 +230,94 @@ def test_a_frame_gives_a_pose_number_by_number():
     assert_allclose(fg.most_probable(graph, frame.iloc[:, :7])[x[0]], drawn[x[0]])
     with pytest.raises(fg.ModelError, match="whole point"):
         fg.most_probable(graph, frame.iloc[:, :3])
+
+
+@pytest.mark.parametrize(
+    ("function", "shared"),
+    [
+        (lambda p, anchor, y: np.linalg.norm(p - anchor) - y[0], np.array([1.0, 2, 3])),
+        (lambda p, matrix, y: matrix @ p - y, np.diag([1.0, 2, 3])),
+    ],
+)
+def test_an_array_that_fits_the_group_by_chance_is_refused(function, shared):
+    p, values = fg.FactorGraph().real("p", dim=3, shape=3), np.arange(9.0).reshape(3, 3)
+    with pytest.raises(fg.ModelError, match=r"a\[None\]"):
+        fg.residual(function)(p, shared, values**2, sigma=1)
+    found = fg.residual(function)(p, shared[None], values**2, sigma=1).evaluate({p: values})
+    assert_allclose(found, [np.ravel(function(row, shared, row**2)) for row in values])
+
+
+def test_arrays_that_are_plainly_split_are_taken():
+    p, values = fg.FactorGraph().real("p", dim=3, shape=3), np.arange(9.0).reshape(3, 3)
+    for function, data, expected in (
+        (lambda p, anchor: np.linalg.norm(p - anchor), 2 * values, np.linalg.norm(values, axis=1)[:, None]),
+        (lambda p, weight: weight * p, values[:, :1], values[:, :1] * values),
+        (lambda p, weight: weight * p, np.full(3, 2.0), 2 * values),
+    ):
+        assert_allclose(fg.residual(function)(p, data, sigma=1).evaluate({p: values}), expected)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda b, t, ones: np.column_stack([np.ones_like(t), t]) @ b,
+        lambda b, t, ones: (b * t[:, None] ** [0, 1]).sum(axis=1),
+        lambda b, t, ones: b[0] * ones.mean() + b[1] * t,
+    ],
+)
+def test_a_loss_finds_the_outlier_however_a_fit_is_written(line):
+    graph, t = fg.FactorGraph(), np.arange(8.0)
+    b, y, options = graph.real("b", dim=2), 1 + 2 * t + 30 * (t == 2), {"sigma": 0.01, "loss": fg.Cauchy(1)}
+    graph.add(fg.residual(lambda b, t, ones, y: line(b, t, ones) - y)(b, t, np.ones(11), y, **options))
+    assert_allclose(fg.most_probable(graph)[b], [1, 2], atol=1e-4)
+    with pytest.raises(fg.ModelError, match="one loss would cover"):
+        fg.residual(lambda b, t, y: b[0] + b[1] * (t - t.mean()) - y)(b, t, y, **options)
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e6])
+def test_a_constraint_is_met_in_any_unit(scale):
+    graph = fg.FactorGraph()
+    v = graph.real("v", dim=2, initial=[scale, scale])
+    graph.add(fg.Prior(v, [3 * scale, 4 * scale], sigma=scale))
+    graph.add(fg.residual(lambda v: v @ v - scale**2)(v, sigma=0))
+    assert_allclose(fg.most_probable(graph)[v] / scale, [0.6, 0.8], atol=1e-6)
+
+
+def test_map_coordinates_excuse_no_millimetres():
+    graph, origin = fg.FactorGraph(), np.array([5e5, 5e6])
+    v = graph.real("v", dim=2, shape=2)
+    graph.add(fg.Range(v[0], v[1], 1, sigma=0))
+    assert fg.most_probable(graph, {v: origin + np.outer([0, 1], [0.6, 0.8])}).converged
+    with pytest.raises(fg.ImpossibleEvidence):
+        fg.most_probable(graph, {v: origin + np.outer([0, 1.002], [0.6, 0.8])})
+
+
+@pytest.mark.parametrize("initial", [None, [0, 1]])
+def test_a_constrained_descent_leaves_a_point_of_symmetry(initial):
+    graph = fg.FactorGraph()
+    v = graph.real("v", dim=2, initial=initial)
+    graph.add(fg.Prior(v, [0, 0], sigma=[1, 0.5]))
+    graph.add(fg.residual(lambda v: v @ v - 1)(v, sigma=0))
+    assert_allclose(abs(fg.most_probable(graph)[v]), [1, 0], atol=1e-6)
+
+
+def test_a_large_graph_leaves_a_maximum():
+    graph = fg.FactorGraph()
+    v = graph.real("v", shape=1200)
+    graph.add(fg.Prior(v, 0, sigma=10))
+    graph.add(fg.residual(lambda v: v * v - 4)(v, sigma=1))
+    assert_allclose(abs(fg.most_probable(graph)[v]), 2, atol=0.01)
+
+
+def test_linear_constraints_that_contradict_the_evidence_are_impossible():
+    graph = fg.FactorGraph()
+    v, w = graph.real("v", shape=3), graph.real("w", dim=2)
+    graph.add(fg.Between(v[:-1], v[1:], 1, sigma=0))
+    graph.add(fg.Prior(w, [1, 2], sigma=[0, 1]))
+    for evidence, name in (({v[0]: 0.0, v[2]: 5.0}, "Between"), ({v[0]: 0.0, w[0]: 3.0}, "Prior")):
+        with pytest.raises(fg.ImpossibleEvidence, match=name):
+            fg.infer(graph, evidence)
+    frame = pd.DataFrame({"v[0]": [0.0, 0], "v[2]": [5.0, 2]})
+    assert_allclose(fg.infer(graph, frame, on_impossible="flag")[v[1]].mean, [np.nan, 1])
+    graph.add(fg.residual(lambda w: w @ w + 1)(w, sigma=0))
+    assert not fg.most_probable(graph, {v[0]: 0.0}).converged

@@ -76,6 +76,10 @@ class Nonlinear:
                     observed, team.fraction = evidence.case(row).measured, 0
                     try:
                         solver = Solver(self._model, recent, observed, self._optimiser, team, tolerance)
+                        if self._modes and (mode := self._modes[row]):
+                            outcome = mode._replace(point=solver.problem.at(mode.point.state))
+                        else:
+                            outcome = solver.solve()
                     except ImpossibleEvidence as error:
                         if not evidence.layout:
                             raise
@@ -85,10 +89,6 @@ class Nonlinear:
                             ) from None
                         rows.append(None)
                         continue
-                    if self._modes and (mode := self._modes[row]):
-                        outcome = mode._replace(point=solver.problem.at(mode.point.state))
-                    else:
-                        outcome = solver.solve()
                     rows.append(_Row(read(solver, outcome), _brief(outcome), solver.initial_cost))
             report(1.0)
         self._keep([row and row.outcome for row in rows])

@@ -1,10 +1,11 @@
 """Nonlinear factors: a function of some variables that is normal about zero."""
 
 import contextlib
+import copy
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -194,6 +195,8 @@ class _Call:
             for key, value in arguments
             if not (value is None or isinstance(value, Variable | str | int | np.bool_) or callable(value))
         }
+        plain = (values for values, form in self._data.values() if values.ndim and not form.manifold)
+        self._lengths = {len(values) for values in plain if len(values) > 1}
 
     def _call(self, *values: Any) -> Any:
         given = self._arguments | dict(zip([*self._variables, *self._data], values, strict=True))
@@ -222,23 +225,33 @@ class _Call:
             group = np.broadcast_shapes(*(variable.shape for variable in scope))
         with contextlib.suppress(ValueError):
             group = np.broadcast_shapes(group, *(d.lead for d in self._data.values()))  # Arrays of points.
-        if not group and (rows := self._as_rows(scope, options)):
+        if not group and (rows := self._as_rows(options)):
             return rows
         data = self._by_factor(group)
         try:
             traced = self._traced(data)
             if math.prod(group) > 1:
                 self._refuse_misfits(group, data, len(traced[0].outputs))
-            return Residual(self._name, scope, data, traced, **options)
+                self._refuse_double_readings(group, data, traced)
+            factor = Residual(self._name, scope, data, traced, **options)
+            if not group and factor.loss and factor.noise.mixing is None:
+                self._refuse_pooled_loss(len(traced[0].outputs))
+            return factor
         except (TypeError, IndexError, ValueError, AttributeError) as error:
             if isinstance(error, ModelError) or isinstance(error.__cause__, ModelError):
                 raise (error if isinstance(error, ModelError) else error.__cause__) from None  # type: ignore[misc]
             shapes = listing(datum.form.axes for datum in data) or "none"
             is_mixed = "loop of ufunc" in str(error) or "'float' object has no attribute" in str(error)
-            hint = ". To apply a function to a list of values, join them with np.stack" * is_mixed
+            hint = ""
+            if is_mixed:
+                hint = " To apply a function to a list of values, join them with np.stack."
+            elif not group and any(len(datum.form.axes) > 1 for datum in data):
+                hint = " With single variables it gets whole arrays, so write a[..., 0] for a column."
+            elif any(datum.lead for datum in data):
+                hint = " To share an array as long as the group, give it a leading axis of one."
             raise ModelError(
                 f"{self._name} failed on one factor of a group of shape {group}, whose data had the shapes "
-                f"{shapes}: {error}{hint}"
+                f"{shapes}: {str(error).rstrip('.')}.{hint}"
             ) from error
 
     def _refuse_misfits(self, group: tuple[int, ...], data: list[Datum], height: int) -> None:
@@ -263,31 +276,68 @@ class _Call:
                         "leading axes, or leading axes of one to share them."
                     )
 
-    def _as_rows(self, scope: list[Variable], options: dict[str, Any]) -> Residual | None:
-        """A factor for each row of the data, if that gives the same numbers as one on the whole arrays."""
-        count = max(
-            (len(d.values) for d in self._data.values() if d.values.ndim and not d.form.manifold), default=0
-        )
-        if count < 2:
+    def _refuse_double_readings(
+        self, group: tuple[int, ...], data: list[Datum], traced: tuple[Formula, tuple[int, ...]]
+    ) -> None:
+        """An array that fits the group only by chance: the function takes it whole, but no longer one."""
+        sizes = [variable.declaration.reals.size for variable in self._variables.values()]
+        longest = max(len(traced[0].outputs), *sizes, *(n for datum in data for n in datum.form.axes))
+
+        def shared(i: int, values: Floats) -> Floats | None:
+            with contextlib.suppress(Exception):
+                other = [*data[:i], Datum(values, Form(values.shape)), *data[i + 1 :]]
+                return self._probe(other, self._traced(other))
             return None
-        rng, data = np.random.default_rng(0), self._by_factor((count,))
-        values = {v: rng.uniform(0.5, 1, v.declaration.reals.axes) for v in scope}
 
-        def on_whole(order: int) -> Floats:
-            wholes = [(values[v], v.declaration.reals.manifold) for v in scope]
-            wholes += [(d.values[::order] if d.lead else d.values, d.form.manifold) for d in data]
-            return np.asarray(self._call(*(kind(v) if kind else v.copy() for v, kind in wholes)), float)
+        for i, (key, (values, form)) in enumerate(zip(self._data, data, strict=True)):
+            if form.manifold or not data[i].lead or not 1 < len(values) <= longest:
+                continue
+            whole, split = shared(i, values), self._probe(data, traced)
+            is_other = whole is not None and whole.shape == split.shape and not _agree(whole, split)
+            if is_other and shared(i, np.concatenate([values, values[:1]])) is None:
+                raise ModelError(
+                    f"{self._name} has shape {group}, so its argument {key!r} of shape {values.shape} could "
+                    "be shared or split among the factors. Pass a[None] to share it, or else a[:, None]."
+                )
 
+    @functools.cached_property
+    def _anywhere(self) -> dict[Variable, Floats]:
+        rng = np.random.default_rng(0)
+        return {v: rng.uniform(0.5, 1, v.shape + v.declaration.reals.axes) for v in self._variables.values()}
+
+    def _probe(self, data: list[Datum], traced: tuple[Formula, tuple[int, ...]]) -> Floats:
+        with np.errstate(all="ignore"):
+            factor = Residual(self._name, list(self._variables.values()), data, traced, sigma=1)
+            return factor.evaluate(self._anywhere)
+
+    def _on_arrays(self, count: int = 0, rows: slice = slice(None)) -> Floats:
+        """The function in plain NumPy, on some rows of the arrays that have so many."""
+        wholes = [(self._anywhere[v], v.declaration.reals.manifold) for v in self._variables.values()]
+        wholes += [
+            (values[rows] if values.shape[:1] == (count,) and not form.manifold else values, form.manifold)
+            for values, form in self._data.values()
+        ]
+        return np.asarray(self._call(*(kind(v) if kind else v.copy() for v, kind in wholes)), float)
+
+    def _as_rows(self, options: dict[str, Any]) -> Residual | None:
+        """A factor for each row of the data, if that gives the same numbers as one on the whole arrays."""
         is_ambiguous = False
         with contextlib.suppress(Exception), np.errstate(all="ignore"):
-            rows = Residual(self._name, scope, data, self._traced(data), **options)
-            whole, ours = on_whole(1), rows.evaluate(values).reshape(count, *rows._axes)
-            if whole.shape != ours.shape:
+            if not self._lengths or (count := len(whole := self._on_arrays())) not in self._lengths:
                 return None
-            if np.allclose(ours, whole, 1e-9, 0, True):
+            data = [
+                Datum(d.values[:, None], Form((1, *d.form.axes[1:])))
+                if d.form.axes[:1] == (count,) and not d.form.manifold
+                else d
+                for d in self._data.values()
+            ]
+            formula, axes = self._traced(data)
+            traced = formula, axes if whole.ndim > 1 else ()
+            if _agree(self._probe(data, traced).reshape(whole.shape), whole):
+                rows = Residual(self._name, list(self._variables.values()), data, traced, **options)
                 return rows if self._treats_rows_alike(data, count) else None
-            has_vectors = any(datum.lead == (count,) and datum.form.axes for datum in data)
-            is_ambiguous = has_vectors and np.allclose(on_whole(-1)[::-1], whole, 1e-9, 0)
+            has_vectors = any(datum.lead and len(datum.form.axes) > 1 for datum in data)
+            is_ambiguous = has_vectors and _agree(self._on_arrays(count, slice(None, None, -1))[::-1], whole)
         if is_ambiguous:
             raise ModelError(
                 f"{self._name} gives other numbers row by row than on its whole arrays. For a factor on each "
@@ -299,23 +349,34 @@ class _Call:
         """By the arithmetic of a few rows. Numbers alone can agree by chance, as far from a peak."""
         recording, few = Recording(Traced), min(count, 3)
         forms = [*(Form.of(v.declaration.reals) for v in self._variables.values()), *(d.form for d in data)]
-        leads = [()] * len(self._variables) + [datum.lead and (min(*datum.lead, few),) for datum in data]
-        inputs = [
-            [recording.inputs(math.prod(form.axes)) for _ in range(math.prod(lead))]
-            for form, lead in zip(forms, leads, strict=True)
+        are_split = [False] * len(self._variables) + [bool(datum.lead) for datum in data]
+        arguments = [
+            form._replace(axes=axes).build(recording.inputs(math.prod(axes)))
+            for form, is_split in zip(forms, are_split, strict=True)
+            for axes in [(few, *form.axes[1:]) if is_split else form.axes]
         ]
 
-        def nodes(arguments: Iterable[Any]) -> list[int]:
-            return [recording.number(cell) for cell in _cells(self._call(*arguments))]
+        def nodes(rows: slice) -> list[int]:
+            parts = (a[rows] if is_split else a for a, is_split in zip(arguments, are_split, strict=True))
+            return [recording.number(cell) for cell in _cells(self._call(*map(copy.copy, parts)))]
 
-        whole = nodes(
-            form._replace(axes=lead + form.axes).build([cell for row in rows for cell in row])
-            for form, lead, rows in zip(forms, leads, inputs, strict=True)
-        )
-        return whole == [
-            node
-            for i in range(few)
-            for node in nodes(
-                form.build(rows[i % len(rows)]) for form, rows in zip(forms, inputs, strict=True)
-            )
-        ]
+        return nodes(slice(None)) == [node for i in range(few) for node in nodes(slice(i, i + 1))]
+
+    def _refuse_pooled_loss(self, height: int) -> None:
+        """One loss on all the rows of a fit could not tell an outlier from the rest."""
+        for count in self._lengths:
+            try:
+                with np.errstate(all="ignore"):
+                    is_pooled = self._on_arrays(count, slice(1, None)).size < height
+            except Exception:  # The function needs just so many.
+                continue
+            if is_pooled:
+                raise ModelError(
+                    f"{self._name} cannot be split into a factor for each of the {count:,} rows of its data, "
+                    "so one loss would cover them all. Return a row for each, made from that row alone. For "
+                    "one factor, let it read the arrays from outside."
+                )
+
+
+def _agree(first: Floats, second: Floats) -> bool:
+    return bool(np.allclose(first, second, 1e-9, 0, equal_nan=True))

@@ -1,7 +1,8 @@
 """A start for a pose graph that needs no guess (Martinec and Pajdla, 2007).
 
 Without the condition that they be rotations, R(j) = R(i) Z is linear in the rows of the matrices. The nearest
-rotations to its solution then make the true cost quadratic in the translations.
+rotations to its solution then make the true cost quadratic in the translations. Position fixes hold
+no rotation, so with those the rows take in the translation too, as in a homogeneous matrix.
 """
 
 from typing import Any
@@ -13,7 +14,7 @@ from factorgraphs.engines.nonlinear.problem import FROZEN, Problem
 from factorgraphs.engines.nonlinear.reckoning import Measured, measurements
 from factorgraphs.engines.sparse.system import Analysis, System
 from factorgraphs.model.manifolds import join
-from factorgraphs.model.measurements import Between, Prior
+from factorgraphs.model.measurements import Between, PositionFix, Prior
 from factorgraphs.model.motions import SO2, SO3, Motion, Pose
 from factorgraphs.model.residuals import for_each
 
@@ -44,8 +45,9 @@ def chordal_start(problem: Problem, state: Floats, edges: Measured) -> Floats | 
             chosen = structure.is_free[priors.ids[:, 0]]
             state[model.columns(priors.ids[chosen, 0], reals)] = priors.data()[chosen]
             is_anchor[priors.ids[:, 0]] = True
-    is_anchor[edges.ids.min()] |= not is_anchor[edges.ids].any()
-    if (rotations := _rotations(problem, state, edges, is_anchor)) is None:
+    fixes = next((each for each in measurements(model, PositionFix) if each.domains[0] == reals), None)
+    is_anchor[edges.ids.min()] |= not (fixes or is_anchor[edges.ids].any())
+    if (rotations := _rotations(problem, state, edges, is_anchor, fixes)) is None:
         return None
     columns = model.columns(structure.free, reals).reshape(len(structure.free), -1)
     state[columns[:, -rotations.size :]] = join(*rotations.parts)
@@ -59,38 +61,56 @@ def chordal_start(problem: Problem, state: Floats, edges: Measured) -> Floats | 
     return problem.moved(state, -problem.system.solve(problem.system.gradient(point.values)[0]))
 
 
-def _rotations(problem: Problem, state: Floats, edges: Measured, is_anchor: Flags) -> Any:
+def _information(measured: Measured, components: slice) -> Floats:
+    parts = [for_each(f, f.noise.information_diagonal()[..., components]) for f in measured.factors]
+    return np.asarray(np.concatenate(parts).mean(axis=1))
+
+
+def _rotations(
+    problem: Problem, state: Floats, edges: Measured, is_anchor: Flags, fixes: Measured | None
+) -> Any:
     structure, model, reals = problem.structure, problem.structure.model, edges.domains[0]
-    measured = _rotation_of(reals.manifold(edges.data()))  # type: ignore[misc]
-    size, turns = measured.space, measured.dim
-    information = [for_each(f, f.noise.information_diagonal()[..., -turns:]) for f in edges.factors]
-    weights = np.concatenate(information).mean(axis=1)
-    weights = np.sqrt(weights / weights.max())[:, None, None]
+    measured = reals.manifold(edges.data())  # type: ignore[misc]
+    space, turns = _rotation_of(measured).space, _rotation_of(measured).dim
+    size = space + bool(fixes)
+
+    def matrix_of(points: Any) -> Any:
+        return (points if fixes else _rotation_of(points)).matrix()
+
+    columns = [_information(edges, slice(-turns, None))] * space
+    weights = np.stack(columns + ([_information(edges, slice(space))] if fixes else []), axis=1)[:, None]
+    weights, firmest = np.sqrt(weights / weights.max()), weights.max()
     # A factor's values are its columns for i and then for j, in the residual x(j) - Z' x(i).
-    values = np.concatenate([-weights * measured.matrix(), weights * np.eye(size)], axis=1)
+    values = np.concatenate([-weights * matrix_of(measured), weights * np.eye(size)], axis=1)
     pieces = [(edges.ids, values[0].size * np.arange(len(values)), np.array([0, size * size]), size)]
     analysis = Analysis(structure.jacobian(pieces), np.full(len(structure.free), size), structure.analysis)
     anchors = np.intersect1d(np.flatnonzero(is_anchor), model.domains[reals], True)
-    known = np.zeros((len(is_anchor), size, size))
-    known[anchors] = _rotation_of(model.points(state, anchors, reals)).matrix().swapaxes(1, 2)
-    pulls, damping = _FIRM * known, np.zeros((len(structure.free), size))
-    for end in range(
-        2
-    ):  # Held poses are not in the system, so their part of each residual moves to its right side.
+    known, damping = np.zeros((len(is_anchor), size, size)), np.zeros((len(is_anchor), size))
+    known[anchors], damping[anchors] = matrix_of(model.points(state, anchors, reals)).swapaxes(1, 2), _FIRM
+    pulls = _FIRM * known
+    if fixes:
+        holds = _information(fixes, slice(None)) / firmest
+        np.add.at(damping[:, -1], fixes.ids[:, 0], holds)
+        np.add.at(pulls[:, -1, :space], fixes.ids[:, 0], holds[:, None] * fixes.data())
+        damping[:, :-1] += 1 / firmest / len(structure.free)  # A straight track says nothing of its sides.
+    for end in range(2):
+        # Held poses are not in the system, so their part of each residual moves to its right side.
         tied = np.flatnonzero(~structure.is_free[edges.ids[:, 1 - end]])
         ours, theirs = (values[tied, k * size : (k + 1) * size] for k in (end, 1 - end))
         np.subtract.at(
             pulls, edges.ids[tied, end], ours @ theirs.swapaxes(1, 2) @ known[edges.ids[tied, 1 - end]]
         )
     ids, system = structure.free[analysis.tree.order], System(analysis, problem.team)
-    damping[is_anchor[ids]] = _FIRM
-    if not system.by_cholesky(values.ravel(), damping.ravel()):
+    if not system.by_cholesky(values.ravel(), damping[ids].ravel()):
         return None
-    rows = [
-        system.solve(pulls[ids, :, k].ravel()).reshape(-1, size)[analysis.position]
-        for k in range(1 if size == 2 else 3)
-    ]
-    return SO2.of(np.arctan2(-rows[0][:, 1], rows[0][:, 0])) if size == 2 else _nearest(*rows)
+
+    def row(k: int) -> Floats:
+        return np.asarray(system.solve(pulls[ids, :, k].ravel()).reshape(-1, size)[analysis.position, :space])
+
+    if space == 3:
+        return _nearest(*map(row, range(3)))
+    cosine, sine = (row(0) * [1, -1] + (row(1)[:, ::-1] if fixes else 0)).T
+    return SO2.of(np.arctan2(sine, cosine))
 
 
 def _rotation_of(points: Any) -> Any:

@@ -6,14 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from factorgraphs.arrays import Floats
+from factorgraphs.arrays import Flags, Floats
 from factorgraphs.engines.nonlinear.descent import Outcome
-from factorgraphs.engines.nonlinear.problem import Point, Problem
+from factorgraphs.engines.nonlinear.problem import Part, Point, Problem
+from factorgraphs.errors import ImpossibleEvidence, listing
 from factorgraphs.model.wiring import connected
 
 _FIRST, _RIGID = 10.0, 1e8
 """The weight of a constraint against the firmest other factor: at first, and in a covariance."""
-_MET, _ROUNDS = 1e-11, 40
+_MET, _PLAIN, _ROUNDS = 1e-11, 1e-9, 40
+_FINE = 1e-8
+"""The miss that is aimed at, in standard deviations of the firmest other factor."""
+UNMET = "the constraints were not met"
+
+
+def _rows(part: Part, values: Floats) -> Floats:
+    """For each factor, its residuals and then the columns of its Jacobian."""
+    return part.table(values)[:, 1:].reshape(len(part.numbers), -1, part.batch.height)
 
 
 class Constraints:
@@ -45,7 +54,7 @@ class Constraints:
         """How far each exact row is from zero, and how long its gradient is."""
         values, misses, slopes = self._problem.values_at(state, self._parts.values()), {}, {}
         for i, part in self._parts.items():
-            table = part.table(values)[:, 1:].reshape(len(part.numbers), -1, part.batch.height)
+            table = _rows(part, values)
             misses[i], slopes[i] = table[:, 0] * self._is_exact[i], np.linalg.norm(table[:, 1:], axis=1)
             slopes[i][~(slopes[i] > 0)] = 1
         self._problem.spare.append(values)
@@ -62,7 +71,9 @@ class Constraints:
             return None
         (misses, slopes), sizes = self._misses(state), self._sizes(state)
         for i, part in self._parts.items():
-            is_broken = (abs(misses[i]) > 1e-9 * slopes[i] * sizes[i]).any(axis=1) & ~self._is_live[i]
+            is_broken = (abs(misses[i]) > slopes[i] * (_PLAIN + _MET * sizes[i])).any(
+                axis=1
+            ) & ~self._is_live[i]
             if is_broken.any():
                 return part.batch.title(int(part.numbers[is_broken.argmax()]))
         return None
@@ -110,16 +121,36 @@ class Constraints:
             outcome = descend(self._problem.at(state))
             state, iterations = outcome.point.state, iterations + outcome.iterations
             (misses, slopes), sizes = self._misses(state), self._sizes(state)
-            worst = max(
-                abs(misses[i] / slopes[i] / sizes[i])[self._is_live[i]].max(initial=0) for i in misses
+            relative = {i: abs(misses[i] / slopes[i] / sizes[i]) * self._is_live[i][:, None] for i in misses}
+            worst = max(each.max() for each in relative.values())
+            is_fine = all(
+                abs(misses[i] * self._units[i])[self._is_live[i]].max(initial=0) <= _FINE for i in misses
             )
-            if (is_met := worst <= _MET) or weight > _RIGID:
+            if ((is_met := worst <= _MET) and (is_fine or worst > before / 2)) or weight > _RIGID:
                 break
             rise, before = 10 if worst > before / 20 else 2, worst
             weight, shifts = weight * rise, {i: (shifts[i] + misses[i]) / rise**2 for i in shifts}
+        if outcome.converged and worst > max(_PLAIN, 0.99 * before):
+            self._refuse_if_linear(state, {i: each > 1e-6 * worst for i, each in relative.items()})
         self.weigh(0)
         outcome = outcome._replace(point=self._problem.at(state), iterations=iterations)
-        return outcome if is_met else outcome._replace(converged=False, reason="the constraints were not met")
+        return outcome if is_met else outcome._replace(converged=False, reason=UNMET)
+
+    def _refuse_if_linear(self, state: Floats, are_missed: dict[int, Flags]) -> None:
+        """Linear rows have no other minimum, so if they are missed at this one they cannot be met."""
+        problem, titles = self._problem, []
+        far = problem.moved(
+            state, (1 + abs(state).max()) * problem.structure.analysis.noise * (problem.frozen == 0)
+        )
+        ends = [problem.values_at(each, self._parts.values()) for each in (state, far, 2 * state - far)]
+        for i, part in self._parts.items():
+            first, *others = (_rows(part, values)[:, 1:].swapaxes(1, 2)[are_missed[i]] for values in ends)
+            if any((first != other).any() for other in others):
+                return
+            titles += [part.batch.title(int(n)) for n in part.numbers[are_missed[i].any(axis=1)][:20]]
+        raise ImpossibleEvidence(
+            f"Impossible evidence: no values satisfy {listing(titles)}, whose noise is zero."
+        )
 
     def stiffen(self, state: Floats) -> tuple[Floats, float]:
         """Make them rigid. Returns the diagonal without them, and the log of their normaliser.
@@ -134,7 +165,7 @@ class Constraints:
             problem.system.factorise(values, problem.frozen, diagonal, 0)
             volumes.append(np.log10(problem.system.pivots()).sum())
         for i, part in self._parts.items():  # A row on held components alone is only checked.
-            slopes = part.table(values)[:, 1:].reshape(len(part.numbers), -1, part.batch.height)[:, 1:]
+            slopes = _rows(part, values)[:, 1:]
             is_loose = self._gathered(i, 1.0 * (problem.frozen == 0))[..., None]
             units.append(self._units[i][self._is_exact[i] & (slopes * is_loose).any(axis=1)])
         logs = np.log(_RIGID * np.concatenate(units) / math.sqrt(2 * math.pi))

@@ -7,15 +7,15 @@ import numpy as np
 from factorgraphs.arrays import Flags, Floats, spans
 from factorgraphs.engines.nonlinear.batches import Model
 from factorgraphs.engines.nonlinear.chordal import chordal_start, pose_graph
-from factorgraphs.engines.nonlinear.constraints import Constraints
-from factorgraphs.engines.nonlinear.descent import FEW_UNKNOWNS, STEP_LIMIT, Outcome, descend
+from factorgraphs.engines.nonlinear.constraints import UNMET, Constraints
+from factorgraphs.engines.nonlinear.descent import STEP_LIMIT, Outcome, descend
 from factorgraphs.engines.nonlinear.graduation import graduate
 from factorgraphs.engines.nonlinear.problem import FROZEN, NO_LOSS, Point, Problem, Structure
 from factorgraphs.engines.nonlinear.reckoning import measurements, reckon
 from factorgraphs.engines.sparse.system import Team
 from factorgraphs.errors import ImpossibleEvidence, ModelError
 from factorgraphs.model.evidence import Measured
-from factorgraphs.model.measurements import BearingRange, Between, LandmarkPosition, Prior
+from factorgraphs.model.measurements import BearingRange, Between, LandmarkPosition, PositionFix, Prior
 from factorgraphs.model.optimisers import Optimiser
 from factorgraphs.model.residuals import for_each
 from factorgraphs.runtime.recent import Recent
@@ -118,16 +118,23 @@ class Solver:
         def run(start: Point) -> Outcome:
             return descend(problem, start, method, is_near, self._tolerance, method.max_iterations)
 
-        if self.constraints.are_live:
-            return self.constraints.meet(here.state, run)
-        outcome = run(here)
+        def settle(start: Point) -> Outcome:
+            return self.constraints.meet(start.state, run) if self.constraints.are_live else run(start)
+
+        outcome = settle(here)
         # Zeros and identities are often a point of symmetry, whose slopes lead to a saddle or a maximum.
-        is_suspect = outcome.converged and (not outcome.iterations or np.isnan(self.model.guess).any())
-        is_small = 0 < problem.structure.analysis.size <= FEW_UNKNOWNS
-        if method.initialise and is_suspect and is_small and outcome.point.cost > problem.structure.rows / 2:
+        is_suspect = self.constraints.are_live or not outcome.iterations or np.isnan(self.model.guess).any()
+        is_poor = (
+            outcome.point.cost > problem.structure.rows / 2 if outcome.converged else outcome.reason == UNMET
+        )
+        if method.initialise and is_suspect and is_poor and len(problem.frozen):
             nudged = self._nudged(outcome.point)
-            if nudged.cost < math.inf and (other := run(nudged)).point.cost < 0.999 * outcome.point.cost:
-                return other
+            if nudged.cost < math.inf and (other := settle(nudged)).converged:
+                return (
+                    other
+                    if not outcome.converged or other.point.cost < 0.999 * outcome.point.cost
+                    else outcome
+                )
         return outcome
 
     def _nudged(self, here: Point) -> Point:
@@ -161,7 +168,7 @@ class Solver:
             for seen in measurements(model, kind):
                 np.minimum.at(times, seen.ids[:, 1], times[seen.ids[:, 0]])
         is_solved, length = ~is_free | (times == len(poses)), max(len(poses) // _WINDOWS, _LEAST_WINDOW)
-        is_solved[poses[0]] |= not is_solved[poses].any()
+        is_solved[poses[0]] |= not (is_solved[poses].any() or any(measurements(model, PositionFix)))
         is_held = is_solved.copy()
         for end in range(length, len(poses), length):
             state, is_solved = self._reckon(state, is_solved), is_solved | (times < end)
