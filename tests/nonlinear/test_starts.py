@@ -29,10 +29,11 @@ def check(graph, truth):
 
 
 @pytest.mark.parametrize("kind", [fg.SE2, fg.SE3])
-def test_position_fixes_give_the_heading(kind):
+@pytest.mark.parametrize(("every", "sigma"), [(10, 1), (100, 0)])
+def test_position_fixes_give_the_heading(kind, every, sigma):
     rng = np.random.default_rng(0)
     graph, x, truth = drive(kind, 1500, 0.1, 0.02, rng)
-    graph.add(fg.PositionFix(x[::10], rng.normal(truth.translation[::10]), sigma=1))
+    graph.add(fg.PositionFix(x[::every], rng.normal(truth.translation[::every], sigma), sigma=sigma))
     check(graph, {x: truth.values})
 
 

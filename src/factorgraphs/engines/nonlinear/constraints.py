@@ -112,6 +112,12 @@ class Constraints:
             self._units[i] = np.where(near[i] > 0, np.sqrt(near[i]), firmest)[:, None] / slopes
         return np.where(diagonal > 0, diagonal, firmest**2)
 
+    def soften(self, state: Floats) -> Point:
+        """As firm as the firmest other factor, for the search for a start."""
+        self._measure(state, is_local=True)
+        self.weigh(1)
+        return self._problem.at(state)
+
     def meet(self, state: Floats, descend: Callable[[Point], Outcome]) -> Outcome:
         self._measure(state, is_local=True)
         shifts = {i: np.zeros(flags.shape) for i, flags in self._is_exact.items()}

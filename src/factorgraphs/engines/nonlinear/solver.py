@@ -96,6 +96,7 @@ class Solver:
     def solve(self) -> Outcome:
         problem, method, here, edges = self.problem, self._method, self.start, pose_graph(self.problem)
         is_near, is_robust = bool(edges), any(part.batch.kind.loss for part in problem.parts)
+        here = self.constraints.soften(here.state) if self.constraints.are_live else here
         # A guess that already fits the noise needs no better one. Under a loss, a low cost may mislead.
         if (
             method.initialise
