@@ -53,9 +53,11 @@ def make_engine(snapshot: Snapshot, method: Elimination, observed: Ints) -> Engi
 
 
 def find_chain(snapshot: Snapshot) -> Chain | None:
-    family = gaussian_chains if snapshot.catalog.column_count else discrete_chains
-    found: list[Chain | None] = snapshot.derived.get(find_chain, lambda: [family.recognise(snapshot)])
-    return found[0]
+    def recognise() -> Chain | None:
+        found = discrete_chains.recognise(snapshot)
+        return found or (gaussian_chains.recognise(snapshot) if snapshot.catalog.column_count else None)
+
+    return snapshot.derived.get(find_chain, recognise)
 
 
 @dataclass(slots=True)

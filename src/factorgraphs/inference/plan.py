@@ -156,12 +156,14 @@ class Plan:
             sparse = Nonlinear(self._snapshot, Laplace(), observations, resources, False)
             if (posterior := sparse.linear_marginals(self._targets, self.method.name)) is not None:
                 return posterior
-        log_z, numbers = found or self._marginals.run(observations, resources)
+        log_z, numbers, *later = found or self._marginals.run(observations, resources)
         impossible = self._check(observations, log_z, on_impossible)
         if impossible is not None:
             numbers[:, impossible] = np.nan
         source = Joints(self._engine, observations, Resources(self._max_memory, threads))
-        return Posterior(self._targets, numbers, log_z, self.method.name, observations.layout, source)
+        return Posterior(
+            self._targets, numbers, log_z, self.method.name, observations.layout, source, None, *later
+        )
 
     def _estimate(
         self, evidence: Evidence, resources: Resources, start: Posterior | None, on_impossible: OnImpossible
@@ -291,7 +293,7 @@ class Plan:
     def _over(self, over: Keys | None) -> tuple[Selection, Flags]:
         chosen = self._everything if over is None else Selection(self._catalog, over, "over")
         maximised = np.zeros(self._catalog.count, bool)
-        maximised[chosen.ids] = True
+        maximised[slice(None) if over is None else chosen.ids] = True
         return chosen, maximised if isinstance(self.method, Approximation) else lower(self._snapshot).widen(
             maximised
         )

@@ -45,6 +45,10 @@ class _Assignments(ByVariable[Any], Account):
         variable = self._selection.catalog.resolve(key)
         if variable.is_real:
             raise ModelError(f"{variable.name!r} is real, so it has values and no indices.")
+        if variable.shape and (run := self._selection.whole(variable)):
+            return (
+                np.moveaxis(self._states[run], 0, -1).reshape(*self._states.shape[1:], *variable.shape).copy()
+            )
         return np.asarray(np.moveaxis(self._states, 0, -1)[..., self._selection.checked_ids(variable)])
 
     def __getitem__(self, key: Key) -> Any:
@@ -56,7 +60,7 @@ class _Assignments(ByVariable[Any], Account):
         indices = self.indices(key)
         if not indices.ndim:
             return domain.labels[int(indices)]
-        labels = domain.array[indices]
+        labels = indices.astype(np.int64) if type(domain.labels) is range else domain.array[indices]
         return labels if indices.min(initial=0) >= 0 else np.where(indices < 0, np.array(None), labels)
 
     def _columns(self) -> dict[str, Any]:

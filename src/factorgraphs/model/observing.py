@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from factorgraphs.arrays import Codes, Floats, Ints
+from factorgraphs.arrays import Codes, Flags, Floats, Ints
 from factorgraphs.errors import ModelError
 from factorgraphs.model import frames
 from factorgraphs.model.catalog import Catalog
@@ -14,7 +15,7 @@ from factorgraphs.model.evidence import NOT_MEASURED, Evidence, Likelihood, Meas
 from factorgraphs.model.linear import Linear
 from factorgraphs.model.manifolds import Manifold
 from factorgraphs.model.reals import LARGEST, Reals, read_points, read_values
-from factorgraphs.model.states import UNOBSERVED
+from factorgraphs.model.states import UNOBSERVED, States
 from factorgraphs.model.variables import Variable
 from factorgraphs.runtime.threads import parallel_map
 
@@ -84,12 +85,12 @@ def _name_of(key: object, part: Variable | Linear) -> str:
 def _read_reals(columns: Ints, given: Any, name: str) -> Measured:
     if isinstance(given, Likelihood):
         raise ModelError(f"{name!r} is real, so it takes no Likelihood. For a noisy reading, add a Normal.")
-    values = read_values(given, name)
+    values = read_values(as_array(given), name)
     if values.shape not in ((), columns.shape):
         raise ModelError(f"The evidence on {name!r} needs shape {columns.shape}, not {values.shape}.")
     values = np.broadcast_to(values, columns.shape)
-    seen = ~np.isnan(values)
-    return Measured(columns[seen], values[seen].reshape(-1, 1))
+    columns, values = _where_seen(columns, values, ~np.isnan(values))
+    return Measured(np.require(columns, None, "W"), np.array(values).reshape(-1, 1))
 
 
 def _stack_measured(parts: Sequence[Measured]) -> Measured:
@@ -98,18 +99,45 @@ def _stack_measured(parts: Sequence[Measured]) -> Measured:
     return Measured(np.concatenate([p.columns for p in parts]), np.concatenate([p.values for p in parts]))
 
 
-def _read_array(catalog: Catalog, variable: Variable, values: Any) -> tuple[Ints, Codes]:
-    if not isinstance(values, np.ndarray):
-        # As objects, or NumPy would turn a NaN among labels into the text "nan".
-        has_masks = isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values))
-        values = np.ma.array(values, dtype=object) if has_masks else np.array(values, object)
+def as_array(values: Any) -> NDArray[Any]:
+    """Numbers in their own type. All else as objects, or NumPy would turn a NaN among labels into "nan"."""
+    if isinstance(values, np.ndarray):
+        return values
+    if not isinstance(values, list | tuple):
+        array = np.asarray(values)
+        return array if array.dtype.kind in "fiu" else np.array(values, object)
+    kinds = set(map(type, values))
+    if kinds in ({int}, {float}):
+        return np.array(values)
+    has_masks = any(issubclass(kind, np.ma.MaskedArray) for kind in kinds)
+    return np.ma.array(values, dtype=object) if has_masks else np.array(values, object)
+
+
+def read_codes(states: States, values: NDArray[Any], owner: str) -> Codes:
+    """`states.codes`, with a short way for states that are their own positions."""
+    if type(states.labels) is range and values.dtype.kind in "fiu" and values.size:
+        if values.dtype.kind != "f" and not np.ma.is_masked(values):
+            if values.min() >= 0 and values.max() < states.count:
+                return np.array(values, np.int32, order="C")
+        else:
+            filled = np.ma.filled(values.astype(np.float64), np.nan)
+            if not ((filled < 0) | (filled >= states.count) | (np.floor(filled) < filled)).any():
+                return np.array(np.fmax(filled, UNOBSERVED), np.int32, order="C")
+    return states.codes(values, owner)
+
+
+def _read_array(catalog: Catalog, variable: Variable, given: Any) -> tuple[Ints, Codes]:
+    values = as_array(given)
     if values.shape not in ((), variable.shape):
         raise ModelError(
             f"The evidence on {variable.name!r} needs shape {variable.shape}, not {values.shape}."
         )
-    codes = np.broadcast_to(variable.declaration.states.codes(values, variable.name), variable.shape)
-    seen = codes != UNOBSERVED
-    return catalog.ids(variable)[seen], codes[seen]
+    codes = np.broadcast_to(read_codes(variable.declaration.states, values, variable.name), variable.shape)
+    return _where_seen(catalog.ids(variable), codes, codes != UNOBSERVED)
+
+
+def _where_seen(places: Ints, values: NDArray[Any], seen: Flags) -> tuple[Ints, NDArray[Any]]:
+    return (places.ravel(), values.ravel()) if seen.all() else (places[seen], values[seen])
 
 
 def _read_frame(catalog: Catalog, frame: Any, layout: frames.Layout, threads: int | None) -> Evidence:

@@ -1,6 +1,8 @@
 """What `infer` returns."""
 
 import math
+import threading
+from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any, Protocol
 
@@ -115,6 +117,20 @@ class Source(Protocol):
     def belief(self, factor: Factor) -> Floats: ...
 
 
+class Deferred:
+    """Work that writes the numbers of some declared arrays, by name, once they are asked for."""
+
+    def __init__(self, fills: Mapping[str, Callable[[], None]]) -> None:
+        self._fills, self._lock = dict(fills), threading.Lock()
+
+    def finish(self, name: str | None = None) -> None:
+        """One array, or all of them."""
+        with self._lock:
+            for due in [key for key in self._fills if name in (None, key)]:
+                self._fills[due]()
+                del self._fills[due]
+
+
 class Posterior(ByVariable[Any], Account):
     """Marginals by variable or name. For a batch, every number gains a leading axis of rows."""
 
@@ -127,8 +143,9 @@ class Posterior(ByVariable[Any], Account):
         layout: frames.Layout | None,
         source: Source,
         errors: Floats | None = None,
+        deferred: Deferred | None = None,
     ) -> None:
-        self._selection, self._layout, self._source = targets, layout, source
+        self._selection, self._layout, self._source, self._deferred = targets, layout, source, deferred
         self._numbers = numbers.T if layout else numbers[:, 0]
         self._errors = errors if errors is None else errors.T if layout else errors[:, 0]
         self._logs = np.zeros(numbers.shape[1]) if log_evidence is None else log_evidence
@@ -149,10 +166,24 @@ class Posterior(ByVariable[Any], Account):
             variable, where = self._selection.located[key]
         except (KeyError, TypeError):
             variable, where = self._selection.locate(key)
+        if self._deferred:
+            self._deferred.finish(variable.declaration.name)
         numbers = self._numbers[:, where] if self._layout else self._numbers[where]
+        errors = None if self._errors is None else self._errors[..., where]
+        if variable.positions.ndim and type(where) is slice:
+            shape = (*numbers.shape[:-1], *variable.shape, numbers.shape[-1] // variable.size)
+            numbers, errors = (
+                numbers.reshape(shape).copy(),
+                errors if errors is None else errors.reshape(shape),
+            )
         if type(variable.declaration.domain) is Reals:
             return RealMarginal(variable, numbers, self._mixture)
-        return Marginal(variable, numbers, None if self._errors is None else self._errors[..., where])
+        return Marginal(variable, numbers, errors)
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._deferred:
+            self._deferred.finish()
+        return self.__dict__ | {"_deferred": None}
 
     def message(self, source: Factor | Key, target: Factor | Key) -> Floats:
         """The last message of belief propagation from a factor to one of its variables, or the other way.

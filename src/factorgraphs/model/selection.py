@@ -14,6 +14,13 @@ from factorgraphs.model.variables import Key, Keys, Variable
 Value = TypeVar("Value")
 
 
+def as_slice(ids: Ints) -> slice | None:
+    """The same ids, if there are some and they count up by one."""
+    if len(ids) and ids[-1] - ids[0] == len(ids) - 1 and (ids[1:] > ids[:-1]).all():
+        return slice(int(ids[0]), int(ids[-1]) + 1)
+    return None
+
+
 class Selection:
     """The chosen variables (default: all), each once, in the order given."""
 
@@ -51,7 +58,21 @@ class Selection:
             if first >= 0:
                 located = self.located[key] = variable, slice(first, first + length)
                 return located
+        elif run := self.whole(variable):
+            first = int(self._start[run.start])
+            return variable, slice(first, first + variable.size * length)
         return variable, self._start[self.checked_ids(variable)][..., None] + np.arange(length)
+
+    def whole(self, variable: Variable) -> slice | None:
+        """The ids of a declared array, if it is given whole and was chosen whole."""
+        declared, first = self.catalog.declared[variable.declaration.name]
+        if variable is not declared or not variable.size:
+            return None
+        run = slice(first, first + variable.size)
+        if self._is_everything:
+            return run
+        place = int((self.ids == first).argmax()) if len(self.ids) else 0
+        return run if as_slice(self.ids[place : place + variable.size]) == run else None
 
     def variables(self) -> Iterator[Variable]:
         """Declared arrays whole where they are chosen whole, and otherwise their chosen elements."""

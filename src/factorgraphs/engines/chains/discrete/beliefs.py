@@ -5,7 +5,7 @@ Each is tried in plain numbers, and redone in logs if a message is in logs or th
 
 import math
 
-from factorgraphs.arrays import Codes, Floats
+from factorgraphs.arrays import Codes, Floats, Ints
 from factorgraphs.engines.chains.discrete.layout import FORWARD, LOW, TINY, Chains
 from factorgraphs.engines.chains.discrete.products import product
 from factorgraphs.engines.chains.discrete.sums import (
@@ -191,7 +191,7 @@ def draw_back(
 
 
 @leaf
-def walk(cumulative: Floats, uniforms: Floats, states: Codes) -> None:
+def walk(cumulative: Floats, uniforms: Floats, states: Ints) -> None:
     """Draw a chain from rows of cumulative probabilities that end in one. The last row is for step zero."""
     state = len(cumulative) - 1
     for t in range(len(uniforms)):
@@ -199,3 +199,12 @@ def walk(cumulative: Floats, uniforms: Floats, states: Codes) -> None:
         for j in range(len(row)):
             state += int(row[j] <= uniforms[t])
         states[t] = state
+
+
+@leaf
+def add_rows(probs: Floats, rows: Codes, totals: Floats) -> None:
+    """Add each step's marginal to its row of `totals`."""
+    for t in range(len(rows)):
+        total = totals[rows[t]]
+        for j in range(len(total)):
+            total[j] += probs[t, j]

@@ -17,7 +17,6 @@ from factorgraphs.engines.chains.discrete.layout import BACKWARD, FORWARD, Chain
 from factorgraphs.engines.chains.discrete.products import OVERRUN
 from factorgraphs.engines.chains.discrete.sums import Messages, sweep
 from factorgraphs.engines.discrete.execution import Resources
-from factorgraphs.runtime.budget import Budget
 from factorgraphs.runtime.kernels import call_fixed
 from factorgraphs.runtime.threads import STOP, Stopped, crew, new_pulse, reporter, thread_count
 
@@ -35,10 +34,9 @@ class Marginals(NamedTuple):
     """The expected number of moves from each state to each."""
 
 
-def require_room(steps: int, states: int, arrays: float, resources: Resources) -> None:
-    """Raise `TooLarge` unless so many arrays with a number for each step and state fit."""
-    needed = steps * (8.0 * states * arrays + 24)
-    Budget(resources.max_memory).require(needed, f"A chain of {steps:,} steps with {states:,} states")
+def bytes_needed(steps: int, states: int, arrays: float) -> float:
+    """For a query that holds so many arrays with a number for each step and state."""
+    return steps * (8.0 * states * arrays + 32)
 
 
 def filtered(chains: Chains, resources: Resources) -> Marginals:
