@@ -39,6 +39,15 @@ def coupled(rng):
     return model, lambda: {"y": gaps(rng, rng.integers(4)), "b": fg.Likelihood(rng.random(3))}
 
 
+def wide(rng):
+    """Enough states for the matrix kernel, hard zeros, and a table whose axes are the other way round."""
+    model = fg.DynamicGraph()
+    x, y = model.discrete("x", 7), model.discrete("y", 3)
+    model.add_step(fg.Table([x, model.previous(x)], np.triu(rng.random((7, 7)), -1)))
+    model.add(fg.Table([y, x], rng.random((3, 7))))
+    return model, lambda: {"y": gaps(rng, rng.integers(3))}
+
+
 def arrays(rng):
     model = fg.DynamicGraph()
     x, y, alarm = model.discrete("x", 2, 4), model.discrete("y", 3, 4), model.discrete("alarm", 2)
@@ -149,6 +158,7 @@ def bank(rng):
 
 MODELS = [
     coupled,
+    wide,
     arrays,
     long_parity,
     vectors,

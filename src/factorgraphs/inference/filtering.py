@@ -37,12 +37,14 @@ class _State(NamedTuple):
 
 
 def _with_short_ways(catalog: Catalog) -> Catalog:
-    """A record names the same components at every step, such as `y[0]`, so they are looked up in advance."""
+    """A record names the same elements at every step, such as `y[0]`, so they are looked up in advance."""
     twin = catalog.copy()
     for variable in catalog.variables():
         if variable.is_real:
             columns = catalog.columns(variable).ravel().tolist()
             twin.scalar_columns |= dict(zip(variable.component_names(), columns, strict=True))
+        else:
+            twin.declared |= {each.name: (each, catalog.first_id(each)) for each in variable.elements()}
     return twin
 
 

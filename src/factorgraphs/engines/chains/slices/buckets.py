@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from factorgraphs.arrays import Floats, Ints, Records
+from factorgraphs.engines.chains.discrete.layout import FORWARD, Transitions
+from factorgraphs.engines.chains.discrete.sums import log_product
 from factorgraphs.runtime.elementary import exp, log
 from factorgraphs.runtime.kernels import inline, leaf
 
@@ -22,6 +24,7 @@ NODE = np.dtype(
         ("first", np.int64),  # Its operands.
         ("stop", np.int64),
         ("outward", np.int64),  # Whether anything behind it needs a posterior.
+        ("link", np.int64),  # The transition matrix that does its work, or -1.
     ]
 )
 OPERAND = np.dtype([("table", np.int64), ("stride", np.int64), ("index", np.int64), ("outward", np.int64)])
@@ -38,6 +41,7 @@ class Buckets(NamedTuple):
     indices: Ints
     roots: Ints
     """The tables of one entry, which add up to log Z."""
+    transitions: Transitions
 
 
 class Pool(NamedTuple):
@@ -51,6 +55,7 @@ class Pool(NamedTuple):
     support: Floats
     """Positive wherever the posterior is, however small."""
     weights: Floats
+    scratch: Floats
 
 
 @leaf
@@ -61,6 +66,14 @@ def collect(buckets: Buckets, pool: Pool) -> float:
         node = buckets.nodes[number]
         count = node["entries"]
         peaks, sums = logs[node["message"] :], pool.sums[node["message"] :]
+        if node["link"] >= 0 and not len(pool.masses):
+            before = logs[buckets.operands[node["first"]]["table"] :][:count]
+            shift = log_product(
+                buckets.transitions, node["link"], FORWARD, before, peaks[:count], pool.scratch
+            )
+            for i in range(count):
+                peaks[i] += shift
+            continue
         if len(pool.masses):
             _gather(buckets, pool, number, pool.masses, False)
             _keep_most(buckets, pool, number)

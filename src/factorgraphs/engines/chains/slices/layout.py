@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from factorgraphs.arrays import Flags, Floats, Ints, Ragged, chain, grouped, spans, starts, table_sizes
+from factorgraphs.engines.chains.discrete.layout import Transitions
+from factorgraphs.engines.chains.discrete.products import OVERRUN
 from factorgraphs.engines.chains.slices.buckets import NODE, OPERAND, Buckets, Pool
 from factorgraphs.engines.chains.slices.islands import ISLAND, Ground, Islands
 from factorgraphs.engines.chains.slices.steps import Slice, Space
@@ -20,6 +22,8 @@ from factorgraphs.model.wiring import connected
 from factorgraphs.runtime.budget import Budget
 from factorgraphs.structure.search import find_tree, free_search
 
+_DENSE = 6
+"""From so many states on, a product with a matrix beats a sum in logs."""
 _ADVICE = " Unroll the model, and use an approximate method such as BeliefPropagation."
 
 
@@ -189,6 +193,7 @@ class Layout:
         position = {variable: i for i, variable in enumerate(order)}
         position |= {variable: len(order) + i for i, scope in enumerate(beliefs) for variable in scope}
         waiting: list[list[_Table]] = [[] for _ in range(len(order) + len(beliefs) + 1)]
+        self._matrices: list[Floats] = []
         self._nodes: list[tuple[int, ...]] = []
         self._operands: list[tuple[int, int, int, bool, bool]] = []
 
@@ -215,6 +220,7 @@ class Layout:
             np.array(operands, OPERAND),
             np.concatenate(self._lists),
             np.array(roots, np.int64),
+            Transitions.of(np.array(self._matrices or [[[0.0]]])),
         )
         return buckets, np.array(records, np.int64).reshape(-1, 5)
 
@@ -230,10 +236,10 @@ class Layout:
         is_last[face.tables.items] = is_summed[scopes.items] = is_summed[: face.count] = True
         is_summed &= ~is_last & ~self._parts.is_real
         if is_summed.sum() < 2:
-            return np.flatnonzero(is_summed).tolist()  # type: ignore[no-any-return]
+            return np.flatnonzero(is_summed).tolist()
         tree = find_tree(scopes, sizes, free_search(len(sizes)).with_last(is_last), least_tries=8, effort=1)
         self._budget.require(min(16 * tree.work, 1e300), "One slice", _ADVICE)
-        return tree.order[is_summed[tree.order]].tolist()
+        return [variable for variable in tree.order.tolist() if is_summed[variable]]
 
     def _node(self, variable: int, others: list[int], tables: list[_Table], has_evidence: bool) -> _Table:
         """Sum a variable (or none, for -1) out of a product of tables."""
@@ -242,16 +248,31 @@ class Layout:
         needed = 2 * (self._weights + states * entries + self._listed + entries * len(tables))
         self._budget.require(8 * (needed + 5 * (self._used + entries) + self._blocks), "One slice", _ADVICE)
         first, outward = len(self._operands), has_evidence or any(table.outward for table in tables)
+        tables = sorted(tables, key=lambda table: table.is_fixed)
+        link = self._link(variable, tables) if states == entries >= _DENSE and not outward else -1
         for scope, place, is_fixed, is_wanted in tables:
             stride = self._strides(scope).get(variable, 0)
             self._operands.append((place, stride, self._index(others, scope), is_wanted, is_fixed))
         evidence, message = int(self._state_start[variable]) if has_evidence else -1, self._reserve(entries)
         self._nodes.append(
-            (states, evidence, message, entries, self._weights, first, len(self._operands), outward)
+            (states, evidence, message, entries, self._weights, first, len(self._operands), outward, link)
         )
         self._weights += states * entries
         self._largest_node = max(self._largest_node, states * entries)
         return _Table(others, message, outward=outward)
+
+    def _link(self, variable: int, tables: list[_Table]) -> int:
+        """A belief times a square table goes to the chain kernel, which takes far fewer exponentials."""
+        size = self._sizes[variable]
+        if [table.is_fixed for table in tables] != [False, True] or tables[0].scope != [variable]:
+            return -1
+        if self._matrices and len(self._matrices[0]) != size:
+            return -1
+        scope, place, *_ = tables[1]
+        logs = self._fixed[place : place + size * size].reshape([self._sizes[each] for each in scope])
+        axes = sorted(range(len(scope)), key=lambda axis: (scope[axis] != variable, scope[axis]))
+        self._matrices.append(logs.transpose(axes).reshape(size, size))
+        return len(self._matrices) - 1
 
     @property
     def has_point_masses(self) -> bool:
@@ -267,6 +288,7 @@ class Layout:
             posterior=np.zeros(used),
             support=np.zeros(used),
             weights=np.zeros(self._weights + self._largest_node),
+            scratch=np.zeros((3, self.plan.buckets.transitions.bands.shape[1] + OVERRUN)),
         )
         ground = Ground(
             np.zeros(columns),
