@@ -220,7 +220,7 @@ class Layout:
             np.array(operands, OPERAND),
             np.concatenate(self._lists),
             np.array(roots, np.int64),
-            Transitions.of(np.array(self._matrices or [[[0.0]]])),
+            Transitions.of(np.array(self._matrices or [np.zeros((1, 1))])),
         )
         return buckets, np.array(records, np.int64).reshape(-1, 5)
 
