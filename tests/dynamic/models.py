@@ -48,6 +48,26 @@ def wide(rng):
     return model, lambda: {"y": gaps(rng, rng.integers(3))}
 
 
+def factorial(rng):
+    """A hidden Markov model in the joint state, with every kind of leaf and of evidence."""
+    model = fg.DynamicGraph()
+    a, b, y = model.discrete("a", 3), model.discrete("b", 2, 2), model.discrete("y", 4, 2)
+    z, w, noise = model.real("z", shape=2), model.real("w", 2), model.real("noise")
+    model.add_step(fg.Table([model.previous(b[1]), a, model.previous(a)], rng.random((2, 3, 3))))
+    model.add_step(fg.Categorical(b, rows(rng, 2, 2, 3, 2), given=[model.previous(b), a]))
+    model.add(fg.Table([y, b, a], rng.random((2, 4, 2, 3))))
+    model.add(fg.Normal(z, rng.normal(size=(2, 2)), sigma=1.5, given=b))
+    model.add(fg.Normal(w, rng.normal(size=(3, 2)), cov=spread(rng, 2), given=a))
+    model.add(fg.Normal(noise, 1, sigma=2))
+    return model, lambda: {
+        "y": gaps(rng, rng.integers(4, size=2)),
+        "z": gaps(rng, rng.normal(size=2)),
+        "w": gaps(rng, rng.normal(size=2)),
+        "a": fg.Likelihood(rng.random(3)),
+        "b[0]": gaps(rng, rng.integers(2), 0.8),
+    }
+
+
 def arrays(rng):
     model = fg.DynamicGraph()
     x, y, alarm = model.discrete("x", 2, 4), model.discrete("y", 3, 4), model.discrete("alarm", 2)
@@ -158,6 +178,7 @@ def bank(rng):
 
 MODELS = [
     coupled,
+    factorial,
     wide,
     arrays,
     long_parity,

@@ -72,6 +72,22 @@ def test_frames_joints_and_predictions(make):
     assert tracker.steps == 5
 
 
+@pytest.mark.parametrize(
+    ("make", "is_chain"),
+    [(models.factorial, True), (models.wide, True), (models.coupled, False), (models.readings, False)],
+)
+def test_long_frames_on_the_chain_kernels_equal_single_updates(make, is_chain):
+    model, draw = make(np.random.default_rng(3))
+    cases = [draw() for _ in range(600)]
+    tracker = fg.Filter(model)
+    whole = tracker.update(as_frame(model, cases[:-1]))
+    assert bool(tracker._runner._chain) == is_chain
+    *singles, last = fg.Filter(model).stream(cases)
+    assert_allclose(whole.log_evidence, [single.log_evidence for single in singles], 1e-11)
+    assert_allclose(whole._numbers, [single._numbers for single in singles], 1e-8, 1e-10)
+    assert_allclose(tracker.update(cases[-1])._numbers, last._numbers, 1e-8, 1e-10)
+
+
 def test_joints_reach_the_previous_slice_and_mixtures_keep_their_components():
     model, _ = models.readings(np.random.default_rng(0))
     posterior = fg.Filter(model).update(pl.DataFrame({"y": [0.5, -1.0]}))

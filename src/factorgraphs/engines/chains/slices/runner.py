@@ -1,11 +1,13 @@
 """Run the slices of a dynamic graph over rows of evidence."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from factorgraphs.arrays import Floats, starts
 from factorgraphs.engines.chains.slices.layout import Interface, Layout
+from factorgraphs.engines.chains.slices.markov import MarkovStep
 from factorgraphs.engines.chains.slices.steps import Observed, Space, advance
 from factorgraphs.model.dynamic import Template
 from factorgraphs.model.evidence import NO_SOFT, Evidence
@@ -16,6 +18,8 @@ from factorgraphs.runtime.kernels import call_fixed
 from factorgraphs.runtime.threads import Progress, reporter
 
 _WORK_AT_ONCE = 3e7
+_LONG = 256
+"""So many rows pay for the way to a chain kernel."""
 _NO_HISTORY = np.empty((0, 0))
 
 
@@ -61,12 +65,21 @@ class Runner:
         out, done = np.empty((rows, self.length)), 0
         with reporter(progress) as report:
             while done < rows:
-                end = min(done + 1 + (0 if is_first else int(_WORK_AT_ONCE / self.layouts[0].work)), rows)
-                if failure := self._advance(is_first, observed, done, end, belief, out, history):
+                chain = self._chain if rows - done >= _LONG and not (is_first or len(history)) else None
+                stretch = chain.stretch if chain else 1 + int(_WORK_AT_ONCE / self.layouts[0].work)
+                end = min(done + (1 if is_first else stretch), rows)
+                is_done = chain and chain.advance(evidence.part(slice(done, end)), belief, out[done:end])
+                if not is_done and (
+                    failure := self._advance(is_first, observed, done, end, belief, out, history)
+                ):
                     return out, failure
                 is_first, done = False, end
                 report(done / rows)
         return out, None
+
+    @cached_property
+    def _chain(self) -> MarkovStep | None:
+        return MarkovStep.of(self.interface, self.template.step, self.slots, self.layouts[0].work)
 
     def _advance(
         self, is_first: bool, observed: Observed, begin: int, end: int, *arrays: Floats
