@@ -16,6 +16,7 @@ from factorgraphs.inference.gaussians import MultivariateNormal
 from factorgraphs.inference.information import mutual_information
 from factorgraphs.inference.networks import BayesianNetwork, MarkovRandomField
 from factorgraphs.inference.plan import Plan
+from factorgraphs.inference.smoother import Smoother
 from factorgraphs.inference.verbs import infer, k_best, most_probable, plan, sample
 from factorgraphs.model.approximations import (
     Anytime,
@@ -129,6 +130,7 @@ __all__ = [
     "Projection",
     "Range",
     "Samples",
+    "Smoother",
     "Solution",
     "SparseTable",
     "Step",

@@ -50,6 +50,14 @@ class Underdetermined(FactorGraphError):
         super().__init__(message)
         self.variables = tuple(variables)
 
+    @classmethod
+    def of(cls, names: Sequence[str]) -> "Underdetermined":
+        return cls(
+            f"The factors and evidence do not determine {listing(map(repr, names), 12)}. "
+            f"Give {'it' if len(names) == 1 else 'them'} a prior, hold one with evidence, or measure more.",
+            names,
+        )
+
 
 class Inconclusive(FactorGraphError):
     """An approximate method found no assignment of positive weight, and no proof that there is none."""

@@ -121,7 +121,7 @@ class Solution(_Assignments):
     def errors(self, factor: Residual) -> Any:
         """The length of each whitened residual: by how many standard deviations each measurement is off."""
         residuals = self.residuals(factor)
-        return plain(np.linalg.norm(factor.noise.whiten(residuals), axis=-1))
+        return factor.errors(residuals)
 
     @property
     def possible(self) -> Flags:

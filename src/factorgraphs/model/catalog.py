@@ -5,6 +5,7 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from factorgraphs.model.reals import Reals
 from factorgraphs.model.variables import Declaration, Keys, Scoped, Variable, as_keys
 
 _ONLY_POSITION = np.broadcast_to(np.int64(0), ())
+_FIRST_ID = itemgetter(1)
 _ELEMENT = re.compile(r"(.+)\[(\d{1,18}(?:, ?\d{1,18})*)\]", re.DOTALL)
 
 
@@ -166,9 +168,20 @@ class Catalog:
     def variables(self) -> list[Variable]:
         return [variable for variable, _ in self._in_order]
 
+    def declaration_of(self, variable_id: int) -> tuple[Declaration, int]:
+        """With the position in it."""
+        whole, first = self._in_order[bisect_right(self._in_order, variable_id, key=_FIRST_ID) - 1]
+        return whole.declaration, variable_id - first
+
     def element(self, variable_id: int) -> Variable:
-        whole, first = self._in_order[bisect_right(self._in_order, variable_id, key=lambda e: e[1]) - 1]
-        return Variable(whole.declaration, np.asarray(variable_id - first))
+        declaration, position = self.declaration_of(variable_id)
+        return Variable(declaration, np.asarray(position))
+
+    def forget(self, name: str) -> None:
+        """Free the name of a real variable. Its ids and columns are not used again."""
+        del self._in_order[bisect_right(self._in_order, self.declared.pop(name)[1], key=_FIRST_ID) - 1]
+        for table in (self.scalar_columns, self.guesses, self._first_columns):
+            table.pop(name, None)
 
     def names(self, ids: Ints | Sequence[int]) -> Iterator[str]:
         return (self.element(int(variable_id)).name for variable_id in ids)

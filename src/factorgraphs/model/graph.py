@@ -2,97 +2,37 @@
 
 import math
 from collections.abc import Hashable, Iterable, Mapping
-from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
 
-from factorgraphs.arrays import Floats
 from factorgraphs.errors import ModelError, listing
 from factorgraphs.model import editing
-from factorgraphs.model.catalog import Catalog
 from factorgraphs.model.categorical import Categorical
+from factorgraphs.model.declaring import Declaring
 from factorgraphs.model.factors import Factor, Table
-from factorgraphs.model.manifolds import Manifold
 from factorgraphs.model.normal import Normal
 from factorgraphs.model.observing import read_case
-from factorgraphs.model.reals import Reals, read_points
 from factorgraphs.model.snapshot import Snapshot
 from factorgraphs.model.states import States
-from factorgraphs.model.variables import Declaration, Key, Keys, Variable, as_keys
+from factorgraphs.model.variables import Keys, Variable, as_keys
 from factorgraphs.model.wiring import Group, barren_factors, components
-from factorgraphs.runtime import limits
 
 AnyFactor = TypeVar("AnyFactor", bound=Factor)
 
 
-class FactorGraph:
+class FactorGraph(Declaring):
     """Named variables, and factors whose product is their unnormalised distribution."""
 
     def __init__(self) -> None:
-        self._catalog = Catalog()
+        super().__init__()
         self._groups: dict[Factor, list[Group]] = {}  # A factor that is added twice counts twice.
-        self._snapshot: Snapshot | None = None
 
     def discrete(
         self, name: str, states: int | Iterable[Hashable], shape: int | Iterable[int] = ()
     ) -> Variable:
         """Declare a variable, or an array of them. A count `n` gives the states 0 to n - 1."""
         return self._declare(name, States(states, name), shape)
-
-    def real(
-        self, name: str, dim: int | None = None, shape: int | Iterable[int] = (), *, initial: Any = None
-    ) -> Variable:
-        """Declare a real variable, or an array of them. With `dim`, each is a vector of that length."""
-        return self.variable(name, Reals.checked(dim, name), shape, initial=initial)
-
-    def variable(
-        self,
-        name: str,
-        manifold: type[Manifold] | Reals,
-        shape: int | Iterable[int] = (),
-        *,
-        initial: Any = None,
-    ) -> Variable:
-        """Declare a point of a manifold, or an array of them. A nonlinear method starts from `initial`."""
-        if not isinstance(manifold, Reals):
-            if not (isinstance(manifold, type) and issubclass(manifold, Manifold)):
-                raise ModelError(f"{name!r} needs a manifold such as SE2 or Vector(3), not {manifold!r}.")
-            manifold = Reals(manifold.size if manifold.size > 1 else None, manifold)
-        guess = None if initial is None else _as_guess(manifold, _as_shape(shape, name), initial, name)
-        variable = self._declare(name, manifold, shape)
-        if guess is not None:
-            self._catalog.guesses[name] = guess
-        return variable
-
-    def initial(self, key: Key) -> Floats:
-        """The guess for a real variable, with NaN where there is none."""
-        variable = self._catalog.resolve(key)
-        axes, guess = variable.declaration.reals.axes, self._catalog.guesses.get(variable.declaration.name)
-        return (
-            np.full(variable.shape + axes, np.nan) if guess is None else np.array(guess[variable.positions])
-        )
-
-    def set_initial(self, guesses: Mapping[Any, Any]) -> None:
-        """Change the guesses for some variables, or for all those of a solution. NaN takes one away."""
-        changed: dict[str, Floats] = {}
-        for key, values in guesses.items():
-            variable = self._catalog.resolve(key)
-            name, reals = variable.declaration.name, variable.declaration.reals
-            if name not in changed:
-                changed[name] = self.initial(name).reshape(-1, *reals.axes)
-            changed[name][variable.positions.ravel()] = _as_guess(
-                reals, variable.shape, values, variable.name
-            )
-        self._catalog.guesses |= changed
-        self._snapshot = None
-
-    def _declare(self, name: str, domain: States | Reals, shape: int | Iterable[int]) -> Variable:
-        if not isinstance(name, str) or not name:
-            raise ModelError(f"A variable's name must be text, not {name!r}.")
-        lengths = () if type(shape) is tuple and not shape else _as_shape(shape, name)
-        self._snapshot = None
-        return self._catalog.declare(Declaration(name, domain, lengths))
 
     def add(self, factor: AnyFactor) -> AnyFactor:
         """Multiply a factor, or a group of them, into the model. Returns it, for later edits."""
@@ -181,25 +121,9 @@ class FactorGraph:
         return twin
 
     @property
-    def variables(self) -> list[Variable]:
-        """The declared variables and arrays, in order."""
-        return self._catalog.variables()
-
-    @property
     def factors(self) -> list[Factor]:
         """The factors and groups, in the order they were added."""
         return [factor for factor, groups in self._groups.items() for _ in groups]
-
-    def __getitem__(self, name: Key) -> Variable:
-        return self._catalog.resolve(name)
-
-    def __contains__(self, name: object) -> bool:
-        variable = self._catalog.find(name.name if isinstance(name, Variable) else str(name))
-        return variable is not None and (
-            not isinstance(name, Variable) or name.declaration == variable.declaration
-        )
-
-    __iter__ = None
 
     def is_directed(self) -> bool:
         """Whether this is a Bayesian network: one conditional for each variable, and no other factor."""
@@ -241,21 +165,3 @@ class FactorGraph:
         factors = sum(math.prod(factor.shape) for factor in self.factors)
         names = listing(variable.name for variable in self.variables)
         return f"<FactorGraph of {self._catalog.count:,} variables ({names}) and {factors:,} factors>"
-
-
-def _as_guess(reals: Reals, shape: tuple[int, ...], given: Any, name: str) -> Floats:
-    """With one axis for the elements."""
-    values = read_points(reals, given, name)
-    if values.shape not in ((), reals.axes, shape + reals.axes):
-        raise ModelError(
-            f"The initial value of {name!r} needs shape {shape + reals.axes}, not {values.shape}."
-        )
-    return np.broadcast_to(values, shape + reals.axes).reshape(-1, *reals.axes)
-
-
-def _as_shape(shape: int | Iterable[int], name: str) -> tuple[int, ...]:
-    lengths = tuple(shape) if isinstance(shape, Iterable) else (shape,)
-    if not all(isinstance(length, Integral) and length >= 0 for length in lengths):
-        raise ModelError(f"The shape of {name!r} must be made of whole numbers from 0 up, not {shape!r}.")
-    limits.require(8 * math.prod(map(float, lengths)), f"The array {name!r}")
-    return tuple(map(int, lengths))

@@ -6,11 +6,11 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
-from factorgraphs.arrays import Floats
+from factorgraphs.arrays import Floats, plain
 from factorgraphs.errors import ModelError, listing
 from factorgraphs.model.factors import Factor
 from factorgraphs.model.formulas import Formula, Recording
@@ -124,6 +124,39 @@ class Residual(Factor):
         names = listing(v.declaration.element_name(int(at)) for v, at in zip(self.scope, ends, strict=True))
         index = f" at {list(map(int, np.unravel_index(position, self.shape)))}" * bool(self.shape)
         return f"{self._name}({names}){index}"
+
+    def __getitem__(self, index: Any) -> Self:
+        """Some factors of the group, as a group of their own."""
+
+        def part(array: Any, axes: int) -> Any:
+            lead = array.shape[: array.ndim - axes]
+            if math.prod(lead) == 1:
+                return array.reshape(array.shape[len(lead) :])
+            whole = (
+                array if lead == self.shape else np.broadcast_to(array, self.shape + array.shape[len(lead) :])
+            )
+            return np.asarray(
+                whole[(*(index if isinstance(index, tuple) else [index]), *[slice(None)] * axes)]
+            )
+
+        twin, (mixing, variances) = copy.copy(self), self.noise
+        places = [
+            v.positions if v.shape == self.shape else np.broadcast_to(v.positions, self.shape)
+            for v in self.scope
+        ]
+        twin.scope = tuple(
+            Variable(v.declaration, np.asarray(at[index])) for v, at in zip(self.scope, places, strict=True)
+        )
+        twin.shape = twin.scope[0].shape
+        twin.data = tuple(Datum(part(values, len(form.axes)), form) for values, form in self.data)
+        twin.noise = Noise(None if mixing is None else part(mixing, 2), part(variances, 1))
+        return twin
+
+    __iter__ = None
+
+    def errors(self, residuals: Floats) -> Any:
+        """The length of each, whitened."""
+        return plain(np.linalg.norm(self.noise.whiten(residuals), axis=-1))
 
     def entries(self) -> NoReturn:
         raise ModelError(f"{self.title} has real variables, so it is no table.")

@@ -60,13 +60,22 @@ def _gemm(ta: int, tb: int, m: int, n: int, k: int, alpha: float, *rest: Any) ->
 
 
 @_external("dtrsm", 4, "iiiiiidMiMi")
-def _trsm(_: int, __: int, ta: int, ___: int, m: int, n: int, alpha: float, *rest: Any) -> None:
+def _trsm(side: int, half: int, ta: int, _: int, m: int, n: int, alpha: float, *rest: Any) -> None:
     a, lda, b, ldb = rest
-    upper, out = np.triu(_matrix(a, m, m, lda)), _matrix(b, m, n, ldb)
-    out[:] = alpha * np.linalg.solve(upper if ta == ord("N") else upper.T, out)
+    size, out = m if side == _L else n, _matrix(b, m, n, ldb)
+    triangle = (np.tril if half == _L else np.triu)(_matrix(a, size, size, lda))
+    triangle, out = triangle if (ta == _N) == (side == _L) else triangle.T, out if side == _L else out.T
+    out[:] = alpha * np.linalg.solve(triangle, out)
 
 
-_N, _T, _L, _U = map(ord, "NTLU")
+@_external("dsyrk", 2, "iiiidMidMi")
+def _syrk(_: int, __: int, n: int, k: int, alpha: float, *rest: Any) -> None:
+    a, lda, beta, c, ldc = rest
+    rows, out, half = _matrix(a, n, k, lda), _matrix(c, n, n, ldc), np.tril_indices(n)
+    out[half] = alpha * (rows @ rows.T)[half] + beta * out[half]
+
+
+_N, _T, _L, _U, _R = map(ord, "NTLUR")
 
 
 @inline
@@ -103,6 +112,13 @@ def multiply(
 def divide(rows: int, size: int, lower: Floats, flipped: bool, out: Floats) -> None:
     """Multiply rows from the right by the inverse of a lower triangle, or of its transpose."""
     _trsm(_L, _U, _T if flipped else _N, _N, size, rows, 1.0, lower, size, out, size)
+
+
+@inline
+def complete_square(width: int, rest: int, pitch: int, upper: Floats) -> None:
+    """From [[U, B], [0, C]] to [[U, X], [0, C - X'X]], where U'X = B. C is an upper triangle too."""
+    _trsm(_R, _L, _T, _N, rest, width, 1.0, upper, pitch, upper[width:], pitch)
+    _syrk(_L, _N, rest, width, -1.0, upper[width:], pitch, 1.0, upper[width * (pitch + 1) :], pitch)
 
 
 _users, _lock, _limits = 0, threading.Lock(), contextlib.ExitStack()

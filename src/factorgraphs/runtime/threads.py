@@ -3,6 +3,8 @@
 import contextlib
 import itertools
 import os
+import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
 from numbers import Integral
@@ -114,6 +116,22 @@ def interruptibly(work: Callable[[Floats], Result]) -> Result:
     results = []
     run_workers(lambda pulse: results.append(work(pulse)), 1, 1, None)
     return results[0]
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C until a few lines that belong together have run."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is None:
+        yield
+        return
+    caught = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if caught:
+            signal.raise_signal(signal.SIGINT)
 
 
 @contextlib.contextmanager

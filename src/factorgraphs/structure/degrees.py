@@ -4,13 +4,14 @@ It never lists the links of a clique, as `greedy` does. A scope is a clique, and
 its cliques into one. Variables that lie in the same cliques are merged, and leave together.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from factorgraphs.arrays import Floats, Ints, Ragged, Records
 from factorgraphs.model.wiring import transpose
-from factorgraphs.runtime.kernels import inline, leaf, ready
+from factorgraphs.runtime.kernels import inline, kernel, leaf, ready
 from factorgraphs.runtime.threads import STOP, interruptibly, new_pulse
 
 _SLOW = 200_000
@@ -25,6 +26,7 @@ _VARIABLE = np.dtype(
         ("follower", np.int32),  # those that leave with it, in a ring,
         ("alike", np.int32),  # and those of its hash.
         ("hash", np.int64),
+        ("is_last", np.int64),
     ]
 )
 _CLIQUE = np.dtype(
@@ -48,48 +50,54 @@ class _Graph(NamedTuple):
 
 
 def minimum_degree(scopes: Ragged, weights: Ints) -> Ints:
-    """A variable in very many scopes would make this quadratic, so it is put last."""
-    count, room = len(weights), 3 * (len(scopes.items) + len(weights))
-    order, run = np.empty(count, np.int64), ready(order_by_degree, 40 * room)
+    order, run = (
+        np.empty(len(weights), np.int64),
+        ready(order_by_degree, 120 * (len(scopes.items) + len(weights))),
+    )
+    attempt = partial(run, scopes, weights, np.empty(0, np.int64), order)
+    interruptibly(attempt) if len(weights) > _SLOW else attempt(new_pulse())
+    return order
+
+
+@kernel
+def order_by_degree(scopes: Ragged, weights: Ints, last: Ints, order: Ints, pulse: Floats) -> None:
+    """It ends with `last`. A variable in very many scopes would make this quadratic, so it is put off too."""
+    count, room, buckets = len(weights), 3 * (len(scopes.items) + len(weights)), 1
+    while buckets <= count:
+        buckets *= 2
     while True:
-        holders = Ragged(np.empty(count + 1, np.int64), np.empty_like(scopes.items))
         graph = _Graph(
             np.zeros(count, _VARIABLE),
             np.zeros(len(scopes.start) + count, _CLIQUE),
             np.empty(room, np.int64),
-            holders,
+            Ragged(np.empty(count + 1, np.int64), np.empty(len(scopes.items), np.int64)),
             np.full(weights.sum() + 1, -1),
-            np.full(1 << count.bit_length(), -1),
+            np.full(buckets, -1),
         )
-
-        def attempt(pulse: Floats, graph: _Graph = graph) -> bool:
-            return run(scopes, weights, graph, max(100, int(4 * count**0.5)), order, pulse)
-
-        if interruptibly(attempt) if count > _SLOW else attempt(new_pulse()):
-            return order
+        if _attempt(scopes, weights, last, graph, order, pulse):
+            return
         room *= 3
 
 
 @leaf
-def order_by_degree(
-    scopes: Ragged, weights: Ints, graph: _Graph, most_scopes: int, order: Ints, pulse: Floats
-) -> bool:
+def _attempt(scopes: Ragged, weights: Ints, last: Ints, graph: _Graph, order: Ints, pulse: Floats) -> bool:
     """False if the room for members runs out."""
     variables, members = graph.variables, graph.members
-    stop, left = _start(scopes, weights, graph, most_scopes, order)
+    stop, left = _start(scopes, weights, last, graph, order)
     used, new, done, least = len(scopes.items), len(scopes.start) - 1, 0, 0
     while done < stop and not pulse[STOP]:
         while graph.by_degree[least] < 0:
             least += 1
         pivot, new = graph.by_degree[least], new + 1
-        if used + min(least, stop - done) > len(members):
+        if used + min(least, len(order) - done) > len(members):
             return False
         _unlist(graph, pivot)
         left -= variables[pivot]["weight"]
         done = _emit(graph, pivot, order, done)
         around = members[used : _join(graph, pivot, new, used)]
         for variable in around:
-            if not _rescore(graph, variable, new):  # It lies in the new clique alone, and adds no fill.
+            # One that lies in the new clique alone adds no fill.
+            if not _rescore(graph, variable, new) and not variables[variable]["is_last"]:
                 left -= variables[variable]["weight"]
                 done = _emit(graph, variable, order, done)
         _merge_alike(graph, around)
@@ -108,19 +116,21 @@ def order_by_degree(
 
 
 @leaf
-def _start(scopes: Ragged, weights: Ints, graph: _Graph, most_scopes: int, order: Ints) -> tuple[int, int]:
-    """The count and the weight of the variables that are not put off."""
+def _start(scopes: Ragged, weights: Ints, last: Ints, graph: _Graph, order: Ints) -> tuple[int, int]:
+    """How many variables are to be chosen, and the weight of those that count in a degree."""
     transpose(scopes, graph.holders)
-    stop, total = len(order), 0
+    stop, total, most_scopes = len(order) - len(last), 0, max(100, 4 * len(order) ** 0.5)
+    for i in range(len(last)):
+        order[stop + i], graph.variables[last[i]]["is_last"] = last[i], 1
     for variable in range(len(order) - 1, -1, -1):
         own = graph.variables[variable]
         own["length"] = graph.holders.start[variable + 1] - graph.holders.start[variable]
         own["follower"] = variable
-        if own["length"] > most_scopes:
+        if own["length"] <= most_scopes:
+            own["weight"], total = weights[variable], total + weights[variable]
+        elif not own["is_last"]:
             stop -= 1
             order[stop] = variable
-        else:
-            own["weight"], total = weights[variable], total + weights[variable]
     for number in range(len(scopes.start) - 1):
         clique = graph.cliques[number]
         clique["first"], clique["length"] = (
@@ -151,6 +161,8 @@ def _held(graph: _Graph, variable: int) -> slice:
 @inline
 def _list(graph: _Graph, variable: int) -> None:
     own = graph.variables[variable]
+    if own["is_last"]:
+        return
     own["before"], own["after"] = -1, graph.by_degree[own["degree"]]
     if own["after"] >= 0:
         graph.variables[own["after"]]["before"] = variable
@@ -160,6 +172,8 @@ def _list(graph: _Graph, variable: int) -> None:
 @inline
 def _unlist(graph: _Graph, variable: int) -> None:
     own = graph.variables[variable]
+    if own["is_last"]:
+        return
     if own["after"] >= 0:
         graph.variables[own["after"]]["before"] = own["before"]
     if own["before"] >= 0:
@@ -220,14 +234,16 @@ def _merge_alike(graph: _Graph, around: Ints) -> None:
     variables, mask = graph.variables, len(graph.by_hash) - 1
     for variable in around:
         own = variables[variable]
-        other = graph.by_hash[own["hash"] & mask] if own["weight"] else -1
+        if own["is_last"] or not own["weight"]:
+            continue
+        other = graph.by_hash[own["hash"] & mask]
         while other >= 0 and not _are_alike(graph, variable, other):
             other = variables[other]["alike"]
         if other >= 0:
             twin = variables[other]
             twin["weight"], own["weight"] = twin["weight"] + own["weight"], 0
             twin["follower"], own["follower"] = own["follower"], twin["follower"]
-        elif own["weight"]:
+        else:
             own["alike"], graph.by_hash[own["hash"] & mask] = graph.by_hash[own["hash"] & mask], variable
     for variable in around:
         graph.by_hash[variables[variable]["hash"] & mask] = -1

@@ -38,12 +38,12 @@ class Batch:
             1 + starts(np.array([d.freedom for d in kind.domains], np.int64))
         )
         """Where each variable's columns lie among a factor's values, and then their count."""
-        parts = [_parameters(kind, factor) for factor, _ in sources]
+        parts = [parameters_of(kind, factor) for factor, _ in sources]
         shared = [len(sources) == 1 and math.prod(part.shape[:-1]) == 1 for part in parts[0]]
         for i in range(len(sources[0].factor.data), len(shared)):  # Constraints change these, row by row.
             shared[i] &= not kind.has_constraints and not (kind.loss and i == len(shared) - 1)
         own = [
-            _side_by_side([part for part, flag in zip(each, shared, strict=True) if not flag], factor.shape)
+            side_by_side([part for part, flag in zip(each, shared, strict=True) if not flag], factor.shape)
             for each, (factor, _) in zip(parts, sources, strict=True)
         ]
         common = np.concatenate(
@@ -65,14 +65,14 @@ class Batch:
         return self.sources[which].factor.element_title(number - start[which])
 
 
-def _side_by_side(parts: list[Floats], shape: tuple[int, ...]) -> Floats:
+def side_by_side(parts: list[Floats], shape: tuple[int, ...]) -> Floats:
     out, at = np.empty((*shape, sum(part.shape[-1] for part in parts))), 0
     for part in parts:
         out[..., at : (at := at + part.shape[-1])] = part
     return out.reshape(math.prod(shape), at)
 
 
-def _parameters(kind: Kind, factor: Residual) -> list[Floats]:
+def parameters_of(kind: Kind, factor: Residual) -> list[Floats]:
     noise, (rows, columns) = factor.noise, map(list, zip(*kind.entries, strict=True))
     weights = (
         noise.scales if noise.mixing is None else noise.scales[..., rows] * noise.mixing[..., rows, columns]
@@ -83,7 +83,7 @@ def _parameters(kind: Kind, factor: Residual) -> list[Floats]:
     return [*parts, np.array([float(factor.loss.scale) ** 2])] if factor.loss else parts
 
 
-def _kind_of(factor: Residual) -> Kind:
+def kind_of(factor: Residual) -> Kind:
     mixing, height = factor.noise.mixing, len(factor.formula.outputs)
     entries = [(i, i) for i in range(height)]
     if mixing is not None:
@@ -151,7 +151,7 @@ class Model:
             residual, log_scale = as_residual(factor)
             if len(ids):
                 self.sources.append(Source(residual, ids))
-                by_kind.setdefault(_kind_of(residual), []).append(self.sources[-1])
+                by_kind.setdefault(kind_of(residual), []).append(self.sources[-1])
                 self._log_scale += log_scale
         self.batches = [Batch(kind, sources, self.column_start) for kind, sources in by_kind.items()]
 

@@ -28,6 +28,15 @@ class Kind(NamedTuple):
     loss: type[Loss] | None
 
 
+def parameter_count(kind: Kind) -> int:
+    return (
+        kind.data_size
+        + len(kind.entries)
+        + kind.has_constraints * len(kind.formula.outputs)
+        + bool(kind.loss)
+    )
+
+
 @lru_cache(256)
 def linearisation(kind: Kind, are_common: tuple[bool, ...]) -> Tape:
     """A factor's cost, its residuals, and its Jacobian column by column. A loss reweights the last two."""

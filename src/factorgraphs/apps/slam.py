@@ -1,0 +1,69 @@
+"""A recorded pose graph, fed to a smoother as the robot met it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from factorgraphs.arrays import Ints, grouped
+from factorgraphs.errors import ModelError, Underdetermined
+from factorgraphs.inference.smoother import Smoother, Update
+from factorgraphs.model.graph import FactorGraph
+from factorgraphs.model.measurements import Bearing, BearingRange, Between, LandmarkPosition, Range
+from factorgraphs.model.residuals import Residual
+from factorgraphs.model.variables import Key, Variable
+
+
+def replay(graph: FactorGraph, smoother: Smoother, poses: Key = "poses") -> Iterator[tuple[Variable, Update]]:
+    """Add each pose in turn with the factors that end at it, and update. Yields the pose and the update.
+
+    The smoother gets the graph's variables. A guess counts only where no measurement gives one, since it
+    does not follow corrections. Poses that are not yet determined wait, and are not yielded.
+    """
+    path, groups = graph[poses], [(factor, ids) for factor, ids in graph.snapshot().groups if len(ids)]
+    if len(path.shape) != 1 or not all(isinstance(factor, Residual) for factor, _ in groups):
+        raise ModelError("replay needs one row of poses, and factors that are all residuals.")
+    catalog = graph.snapshot().catalog
+    times = _times(groups, catalog.ids(path), catalog.count)  # type: ignore[arg-type]
+    is_reached = np.zeros(catalog.count, bool)
+    for factor, ids in groups:
+        if isinstance(factor, Between | BearingRange | LandmarkPosition):
+            is_reached[ids.max(axis=1) if isinstance(factor, Between) else ids[:, 1]] = True
+    for variable in graph.variables:
+        guess = graph.initial(variable)
+        guess[is_reached[catalog.ids(variable)]] = np.nan
+        smoother.variable(variable.name, variable.declaration.reals, variable.shape, initial=guess)
+    rows = [grouped(steps, np.arange(len(steps)), len(path)) for steps in times]
+    which = np.concatenate([np.unique(steps) * len(groups) + i for i, steps in enumerate(times)] or [[]]).astype(int)
+    due, retry, updated = grouped(which // max(len(groups), 1), which % max(len(groups), 1), len(path)), 0, 0
+    for step, pose in enumerate(path):
+        for i in due.row(step).tolist():
+            factor, chosen = groups[i][0], rows[i].row(step)
+            smoother.add(factor[np.unravel_index(chosen, factor.shape)] if factor.shape else factor)  # type: ignore[index]
+        if (is_last := step == len(path) - 1) or (step >= retry and len(due.row(step))):
+            try:
+                update, updated = smoother.update(), step
+            except Underdetermined:
+                if is_last:
+                    raise
+                retry = step + (step - updated) // 2  # Each try costs as much as all that waits.
+                continue
+            yield pose, update
+
+
+def _times(groups: list[tuple[Residual, Ints]], poses: Ints, count: int) -> list[Ints]:
+    """For each factor, that of its latest pose. Lone bearings and ranges wait until they can fix a point."""
+    is_pose, start = np.zeros(count, bool), np.full(count, len(poses) - 1)
+    is_pose[poses], start[poses] = True, np.arange(len(poses))
+    partial: list[Ints] = [np.empty((0, 2), np.int64)]
+    for factor, ids in groups:
+        latest = np.where(is_pose[ids], start[ids], -1).max(axis=1)
+        for others in ids.T:
+            pairs = np.stack([others, latest], axis=1)[~is_pose[others] & (latest >= 0)]
+            if isinstance(factor, Bearing | Range):
+                partial.append(pairs)
+            else:
+                np.minimum.at(start, pairs[:, 0], pairs[:, 1])
+    points, times = np.unique(np.concatenate(partial), axis=0).T
+    is_third = points[2:] == points[:-2]
+    np.minimum.at(start, points[2:][is_third], times[2:][is_third])
+    return [start[ids].max(axis=1) for _, ids in groups]
