@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 
 import factorgraphs as fg
 from factorgraphs import drawing
+from factorgraphs.apps.slam import completed_guesses
 from factorgraphs.cli import main
-from factorgraphs.cli.guesses import completed_guesses
 from tests.formats.test_bal import problem
 
 NOISE = "100 0 0 100 0 400"

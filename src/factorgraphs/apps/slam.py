@@ -1,16 +1,23 @@
 """A recorded pose graph, fed to a smoother as the robot met it."""
 
+import time
 from collections.abc import Iterator
 
 import numpy as np
 
-from factorgraphs.arrays import Ints, grouped
+from factorgraphs.arrays import Floats, Ints, grouped
+from factorgraphs.engines.nonlinear.batches import Model
+from factorgraphs.engines.nonlinear.reckoning import reckon
 from factorgraphs.errors import ModelError, Underdetermined
 from factorgraphs.inference.smoother import Smoother, Update
+from factorgraphs.inference.verbs import most_probable
+from factorgraphs.model.assignments import Solution
 from factorgraphs.model.graph import FactorGraph
 from factorgraphs.model.measurements import Bearing, BearingRange, Between, LandmarkPosition, Range
+from factorgraphs.model.optimisers import LevenbergMarquardt
 from factorgraphs.model.residuals import Residual
 from factorgraphs.model.variables import Key, Variable
+from factorgraphs.runtime.threads import Progress, reporter
 
 
 def replay(graph: FactorGraph, smoother: Smoother, poses: Key = "poses") -> Iterator[tuple[Variable, Update]]:
@@ -33,7 +40,9 @@ def replay(graph: FactorGraph, smoother: Smoother, poses: Key = "poses") -> Iter
         guess[is_reached[catalog.ids(variable)]] = np.nan
         smoother.variable(variable.name, variable.declaration.reals, variable.shape, initial=guess)
     rows = [grouped(steps, np.arange(len(steps)), len(path)) for steps in times]
-    which = np.concatenate([np.unique(steps) * len(groups) + i for i, steps in enumerate(times)] or [[]]).astype(int)
+    which = np.concatenate(
+        [np.unique(steps) * len(groups) + i for i, steps in enumerate(times)] or [[]]
+    ).astype(int)
     due, retry, updated = grouped(which // max(len(groups), 1), which % max(len(groups), 1), len(path)), 0, 0
     for step, pose in enumerate(path):
         for i in due.row(step).tolist():
@@ -67,3 +76,36 @@ def _times(groups: list[tuple[Residual, Ints]], poses: Ints, count: int) -> list
     is_third = points[2:] == points[:-2]
     np.minimum.at(start, points[2:][is_third], times[2:][is_third])
     return [start[ids].max(axis=1) for _, ids in groups]
+
+
+def solve_incrementally(
+    graph: FactorGraph, poses: Key = "poses", *, progress: Progress = None
+) -> tuple[Solution, float]:
+    """Replay a graph, reading the newest pose at each step. Returns the last estimates and the loop's seconds."""
+    smoother, iterations, converged, began = Smoother(), 0, True, time.perf_counter()
+    with reporter(progress) as report:
+        for pose, update in replay(graph, smoother, poses):
+            smoother.estimate(pose)
+            iterations, converged = iterations + update.iterations, update.converged
+            report((int(pose.positions) + 1) / len(graph[poses]))
+    seconds = time.perf_counter() - began
+    estimates = {variable: smoother.estimate(variable) for variable in graph.variables}
+    held = most_probable(graph, estimates, method=LevenbergMarquardt(initialise=False))
+    start = most_probable(graph, completed_guesses(graph), method=LevenbergMarquardt(initialise=False))
+    held.method, held.iterations, held.converged = "incremental", iterations, converged
+    held.initial_cost = start.cost
+    held.reason = (
+        "no variable moved by more than the threshold" if converged else "the last update did not settle"
+    )
+    return held, seconds
+
+
+def completed_guesses(graph: FactorGraph) -> dict[str, Floats]:
+    """The initial values, with dead reckoning where there are none."""
+    guesses = {variable.name: graph.initial(variable) for variable in graph.variables}
+    is_known = np.concatenate([~np.isnan(rows).any(axis=-1).ravel() for rows in guesses.values()])
+    if is_known.all():
+        return guesses
+    model = Model(graph.snapshot())
+    state = reckon(model, model.guess, is_known)
+    return {variable.name: state[model.catalog.columns(variable)] for variable in graph.variables}

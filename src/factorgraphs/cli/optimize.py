@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from factorgraphs import drawing, formats
+from factorgraphs.apps import slam
 from factorgraphs.cli import layout
 from factorgraphs.cli.commands import Report
-from factorgraphs.cli.guesses import completed_guesses
 from factorgraphs.errors import FormatError, ModelError, TooLarge, Underdetermined, listing
 from factorgraphs.formats import SlamGraph
 from factorgraphs.formats.output import write_bytes
@@ -40,7 +40,8 @@ def add_command(subparsers: Any) -> None:
     add("model", metavar="GRAPH", help="a g2o, TORO, iSAM, Victoria Park or BAL file, compressed or not")
     add("-o", "--output", metavar="OUT", help="write the optimised graph as g2o, or as BAL if it was that")
     add("--plot", metavar="PNG", help="draw it before and after, to a .png, .svg or .pdf file")
-    add("--method", choices=_METHODS, default=LevenbergMarquardt.name, help="default: %(default)s")
+    add("--method", choices=_METHODS, default=SUPPRESS, help=f"default: {LevenbergMarquardt.name}")
+    add("--incremental", action="store_true", help="feed it to a smoother pose by pose")
     add("--robust", action="store_true", help="find and discount false loop closures")
     add("--tolerance", type=float, default=SUPPRESS, metavar="X", help="stop at this relative fall in cost")
     add("--max-iterations", type=int, default=SUPPRESS, metavar="N", help="stop after so many iterations")
@@ -55,21 +56,28 @@ def add_command(subparsers: Any) -> None:
 
 def optimize(options: Namespace) -> Report:
     # Mistakes in the options are found before any long work.
-    method = _METHODS[options.method](
-        graduated=options.robust, **_given(options, "tolerance", "max_iterations")
-    )
+    tuning, name = _given(options, "tolerance", "max_iterations"), getattr(options, "method", None)
+    if options.incremental and (unused := _given(options, "method", *tuning)):
+        raise ModelError(f"--{next(iter(unused)).replace('_', '-')} does not apply with --incremental.")
+    method = _METHODS[name or LevenbergMarquardt.name](graduated=options.robust, **tuning)
     picture_format = drawing.picture_format(options.plot) if options.plot else ""
     for path in filter(None, (options.output, options.plot)):
         _require_place(path)
     graph = _read(options)
     output_format = _output_format(graph, options.output) if options.output else None
 
-    began = time.perf_counter()
+    if options.incremental and "poses" not in graph.ids:
+        raise ModelError("--incremental needs a pose graph, and this is a bundle adjustment.")
+
+    began, progress = time.perf_counter(), sys.stderr.isatty()
     try:
-        solution = most_probable(graph, method=method, threads=options.threads, progress=sys.stderr.isatty())
+        if options.incremental:
+            solution, seconds = slam.solve_incrementally(graph, progress=progress)
+        else:
+            solution = most_probable(graph, method=method, threads=options.threads, progress=progress)
+            seconds = time.perf_counter() - began
     except Underdetermined as error:
         raise Underdetermined(f"{error}{_file_ids(graph, error.variables)}", error.variables) from None
-    seconds = time.perf_counter() - began
     if not solution.converged:
         layout.warn(f"the optimiser did not converge, because {solution.reason}.")
     solved = graph.copy()
@@ -79,7 +87,7 @@ def optimize(options: Namespace) -> Report:
     if options.plot:
         posterior = _covariances(solved, options) if "poses" in graph.ids else None
         title = layout.printable(Path(options.model).name)
-        figure = drawing.before_and_after(graph, completed_guesses(graph), solution, posterior, title)
+        figure = drawing.before_and_after(graph, slam.completed_guesses(graph), solution, posterior, title)
         write_bytes(options.plot, [drawing.render(figure, picture_format)])
     return _report(graph, solution, seconds, options.robust)
 

@@ -22,7 +22,7 @@ from factorgraphs.model.variables import Key, Keys, Variable, as_keys
 from factorgraphs.runtime import kernels
 from factorgraphs.runtime.threads import uninterrupted
 
-_TIGHTEST, _LOOSEST, _LARGE = 1e-3, 1.0, 1000
+_TIGHTEST, _LOOSEST, _LARGE = 1e-3, 2.0, 1500
 """The default threshold grows as the square of the number of variables, up to that of a large graph."""
 _HELD = 1e-140
 
@@ -298,10 +298,8 @@ def _checked_threshold(threshold: float | None) -> float | None:
 
 
 def _shaped(points: Floats, reals: Reals, shape: tuple[int, ...]) -> Any:
-    points = points.reshape(shape + reals.axes)
-    if reals.manifold:
-        point = reals.manifold(points) if shape else reals.manifold.of(*points.flat)
-        points = np.asarray(point.normalised().values if shape else point.normalised().parts).reshape(
-            points.shape
-        )
-    return plain(points)
+    if reals.manifold and not shape:
+        points = np.array(reals.manifold.of(*points.ravel().tolist()).normalised().parts)
+    elif reals.manifold:
+        points = reals.manifold(points.reshape(shape + reals.axes)).normalised().values
+    return plain(points.reshape(shape + reals.axes))

@@ -21,11 +21,14 @@ def split(values: Any) -> tuple[Any, ...]:
     if isinstance(values, list | tuple) and any(isinstance(value, Symbol) for value in values):
         return tuple(values)
     array = np.asarray(values)
-    return tuple(np.moveaxis(array if array.dtype == object else array.astype(float, copy=False), -1, 0))
+    array = array if array.dtype == object else array.astype(float, copy=False)
+    return tuple(array if array.ndim == 1 else np.moveaxis(array, -1, 0))
 
 
 def join(*parts: Any) -> Any:
     """Components, as a last axis."""
+    if all([isinstance(part, float) for part in parts]):  # noqa: C419
+        return np.array(parts)
     if any(isinstance(part, Symbol) for part in parts):
         return traced_array(parts, (len(parts),))
     return np.stack(np.broadcast_arrays(*parts), axis=-1)

@@ -56,7 +56,9 @@ class Measurement(Residual):
 
 
 def _form(variable: Variable) -> Form:
-    return Form.of(as_variables([variable])[0].declaration.reals)
+    return Form.of(
+        (variable if isinstance(variable, Variable) else as_variables([variable])[0]).declaration.reals
+    )
 
 
 def _values(name: str, given: Any, form: Form) -> Any:

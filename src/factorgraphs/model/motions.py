@@ -120,6 +120,8 @@ class SO2(Rotation):
         return self.of(self.theta + other.theta)
 
     def normalised(self) -> Self:
+        if isinstance(self.theta, float) and abs(self.theta) <= math.pi:
+            return self
         return self.of(np.where(abs(self.theta) <= math.pi, self.theta, wrap(self.theta)))
 
     def _moved(self, *point: Any) -> tuple[Any, ...]:
@@ -169,7 +171,7 @@ class SO3(Rotation):
 
     def normalised(self) -> Self:
         length = np.sqrt(sum(part * part for part in self.parts))
-        if np.any(length == 0):
+        if length == 0 if isinstance(length, float) else np.any(length == 0):
             raise ModelError("A quaternion of zeros is no rotation. The identity is 0, 0, 0, 1.")
         return self.of(*(part / length for part in self.parts))
 

@@ -1,16 +1,20 @@
 """Noise that is named by `sigma`, `variance`, `cov` or `information`, as independent components."""
 
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from factorgraphs.arrays import Flags, Floats
 from factorgraphs.errors import ModelError
 from factorgraphs.model.numeric import numbers
-from factorgraphs.model.semidefinite import factorise_covariance, factorise_information
+from factorgraphs.model.semidefinite import factorise_covariance, factorise_information, plainly_definite
 
 VARIANCES = (1e-200, 1e200)
+_FEW = 256
+_recent: dict[object, "Noise"] = {}
 
 
 def only_noise(title: str, **noises: Any) -> tuple[str, Any]:
@@ -26,11 +30,19 @@ def decorrelate(name: str, spread: Floats, is_matrix: bool, what: str) -> tuple[
     """
     mixing = None
     if is_matrix and name == "cov":  # cov = L D L', so the components of inverse(L) x have variances D.
-        _, mixing, spread = factorise_covariance(spread, what)
+        found = plainly_definite(spread)
+        mixing, spread = (_inverse(found[0]), found[1]) if found else factorise_covariance(spread, what)[1:]
     elif is_matrix:  # Factorised from the other end, information = M' D M.
-        lower, _, pivots = factorise_information(spread[..., ::-1, ::-1], what)
+        flipped = spread[..., ::-1, ::-1]
+        lower, pivots = plainly_definite(flipped) or factorise_information(flipped, what)[::2]
         mixing, spread = lower.swapaxes(-1, -2)[..., ::-1, ::-1], pivots[..., ::-1]
-    low, high = np.sqrt(VARIANCES) if name == "sigma" else VARIANCES
+    low, high = map(math.sqrt, VARIANCES) if name == "sigma" else VARIANCES
+    if (
+        spread.ndim == 1
+        and all(low <= each <= high for each in spread[:_FEW].tolist())
+        and len(spread) <= _FEW
+    ):
+        return mixing, 1 / spread if name == "information" else spread * spread if name == "sigma" else spread
     if not (is_sound := (spread == 0) | ((spread >= low) & (spread <= high))).all():
         raise ModelError(f"{what} must be zero or between {low:g} and {high:g}, not {spread[~is_sound][0]}.")
     if name == "information":
@@ -38,7 +50,13 @@ def decorrelate(name: str, spread: Floats, is_matrix: bool, what: str) -> tuple[
     return mixing, spread * spread if name == "sigma" else spread
 
 
-class Noise(NamedTuple):
+def _inverse(lower: Floats) -> Floats:
+    """Its transpose needs no pivoting, so zeros and ones stay exact."""
+    return np.linalg.inv(lower.T).T
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
     """That of a residual. Leading axes broadcast to the shape of its group."""
 
     mixing: Floats | None
@@ -49,7 +67,21 @@ class Noise(NamedTuple):
         cls, name: str, given: Any, group: tuple[int, ...], axes: tuple[int, ...], title: str
     ) -> "Noise":
         """`axes` is empty for a single number, whose noise then has no axis for components."""
-        spread, length = numbers(given, title), math.prod(axes)
+        spread = numbers(given, title)
+        if spread.size > _FEW:
+            return cls._read(name, spread, group, axes, title)
+        key = name, spread.tobytes(), spread.shape, group, axes  # Single factors often repeat their noise.
+        if (noise := _recent.get(key)) is None:
+            if len(_recent) > 256:
+                _recent.clear()
+            noise = _recent[key] = cls._read(name, spread, group, axes, title)
+        return noise
+
+    @classmethod
+    def _read(
+        cls, name: str, spread: Floats, group: tuple[int, ...], axes: tuple[int, ...], title: str
+    ) -> "Noise":
+        length = math.prod(axes)
         is_matrix = name in ("cov", "information") and spread.ndim > 0
         is_matrix &= bool(axes) or spread.shape[-2:] == (1, 1)
         own = (length, length) if is_matrix else (length,)
@@ -73,6 +105,19 @@ class Noise(NamedTuple):
     def scales(self) -> Floats:
         """What gives each independent component unit variance. One for those that are exact."""
         return np.asarray(1 / np.sqrt(np.where(self.is_exact, 1, self.variances)))
+
+    @cached_property
+    def whitening(self) -> tuple[tuple[tuple[int, int], ...], Floats, bool]:
+        """Where the matrix that whitens may be other than zero, its numbers there, and whether a row is exact."""
+        size, has_exact = self.variances.shape[-1], not self.variances.all()
+        scales = self.scales if has_exact else self.variances**-0.5
+        if self.mixing is None:
+            return tuple([(i, i) for i in range(size)]), scales, has_exact
+        rows, columns = (
+            self.mixing if self.mixing.ndim == 2 else self.mixing.reshape(-1, size, size).any(axis=0)
+        ).nonzero()
+        entries = tuple(zip(rows.tolist(), columns.tolist(), strict=True))
+        return entries, (scales[..., None] * self.mixing)[..., rows, columns], has_exact
 
     def whiten(self, residuals: Floats) -> Floats:
         mixed = residuals if self.mixing is None else (self.mixing @ residuals[..., None])[..., 0]

@@ -104,11 +104,13 @@ class Residual(Factor):
         except ValueError:
             raise ModelError(f"{self.title} has shape {self.shape}, and data for {listing(leads)}.") from None
         for datum in data:
-            if not (is_sound := np.isfinite(datum.flat).all(axis=-1)).all():
+            if np.count_nonzero(np.isfinite(datum.values)) < datum.values.size:
+                is_sound = np.isfinite(datum.flat).all(axis=-1)
                 place = f" at {np.argwhere(~is_sound)[0].tolist()}" * bool(datum.lead)
                 raise ModelError(f"{self.title} has data that are not finite{place}.")
-        given = only_noise(self.title, sigma=sigma, variance=variance, cov=cov, information=information)
-        self.noise = Noise.read(*given, self.shape, self._axes, self.title)
+        title = self.title
+        given = only_noise(title, sigma=sigma, variance=variance, cov=cov, information=information)
+        self.noise = Noise.read(*given, self.shape, self._axes, title)
         if loss is not None and not isinstance(loss, Loss):
             raise ModelError(f"The loss of {self.title} must be an object such as Huber(1.0), not {loss!r}.")
         if loss and self.noise.is_exact.any():
@@ -139,7 +141,7 @@ class Residual(Factor):
                 whole[(*(index if isinstance(index, tuple) else [index]), *[slice(None)] * axes)]
             )
 
-        twin, (mixing, variances) = copy.copy(self), self.noise
+        twin, mixing = copy.copy(self), self.noise.mixing
         places = [
             v.positions if v.shape == self.shape else np.broadcast_to(v.positions, self.shape)
             for v in self.scope
@@ -149,7 +151,7 @@ class Residual(Factor):
         )
         twin.shape = twin.scope[0].shape
         twin.data = tuple(Datum(part(values, len(form.axes)), form) for values, form in self.data)
-        twin.noise = Noise(None if mixing is None else part(mixing, 2), part(variances, 1))
+        twin.noise = Noise(None if mixing is None else part(mixing, 2), part(self.noise.variances, 1))
         return twin
 
     __iter__ = None

@@ -1,5 +1,7 @@
 """The factorisation M = L D L' of covariance and information matrices, singular ones included."""
 
+import math
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +59,25 @@ def factorise_information(matrices: Floats, what: str) -> Factorised:
         found.inverse[singular] = (vectors / scales * lengths).swapaxes(-1, -2)
         found.pivots[singular] = np.where(values > stack.floor, values, 0) * lengths[..., 0, :] ** 2
     return found
+
+
+def plainly_definite(matrix: Floats) -> tuple[Floats, Floats] | None:
+    """L and the pivots of one small matrix that is far from singular, in a tenth of the time. Else None."""
+    if matrix.ndim > 2 or len(matrix) > 16:
+        return None
+    rows = matrix.tolist()
+    lower, pivots, volume = [[0.0] * len(rows) for _ in rows], [], 1.0
+    for i, (row, own) in enumerate(zip(rows, lower, strict=True)):
+        scaled, own[i] = [], 1.0
+        for j in range(i):
+            if not abs(row[j] - rows[j][i]) <= _ROUNDING * abs(row[j]):
+                return None
+            scaled.append(row[j] - sum(map(mul, scaled, lower[j])))
+            own[j] = scaled[j] / pivots[j]
+        pivots.append(row[i] - sum(map(mul, scaled, own)))
+        if not (0 < row[i] < math.inf and (volume := volume * pivots[i] / row[i]) > _NEGATIVE):
+            return None
+    return np.array(lower), np.array(pivots)
 
 
 def is_semidefinite(matrices: Floats) -> Flags:

@@ -121,7 +121,7 @@ def complete_square(width: int, rest: int, pitch: int, upper: Floats) -> None:
     _syrk(_L, _N, rest, width, -1.0, upper[width:], pitch, 1.0, upper[width * (pitch + 1) :], pitch)
 
 
-_users, _lock, _limits = 0, threading.Lock(), contextlib.ExitStack()
+_users, _lock, _counts = 0, threading.Lock(), list[int]()
 
 
 @cache
@@ -129,7 +129,7 @@ def _libraries() -> Any:
     import scipy.linalg  # noqa: F401
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 @contextlib.contextmanager
@@ -138,12 +138,14 @@ def single_threaded() -> Iterator[None]:
     global _users
     with _lock:
         if not _users:
-            _limits.enter_context(_libraries().limit(limits=1))
+            _counts[:] = [library.get_num_threads() for library in _libraries()]
+            for library in _libraries():
+                library.set_num_threads(1)
         _users += 1
     try:
         yield
     finally:
         with _lock:
             _users -= 1
-            if not _users:
-                _limits.close()
+            for library, count in zip(_libraries(), () if _users else _counts, strict=False):
+                library.set_num_threads(count)

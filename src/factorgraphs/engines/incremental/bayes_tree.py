@@ -10,15 +10,16 @@ import numpy as np
 from factorgraphs.arrays import Floats, Ints
 from factorgraphs.engines.incremental import covariances, departures, fronts, heap, nodes, steps, tree
 from factorgraphs.engines.incremental.heap import COLUMN, DRAW, END, EXACT, OWNER, STEP, STIFFNESS, TOP, UNIT
+from factorgraphs.engines.nonlinear.programs import Kind
 from factorgraphs.engines.nonlinear.tape import Tape
 from factorgraphs.engines.sparse.system import SINGULAR
 from factorgraphs.runtime import blas, limits
 from factorgraphs.runtime.kernels import call_fixed
 
 NONE: Ints = np.empty(0, np.int64)
-_CHOLESKY_LIMIT = 1e10
+_CHOLESKY_LIMIT = 1e9
 """The inflation up to which normal equations leave about six digits."""
-_THREADED_SPAN = 60
+_THREADED_SPAN = 40
 """BLAS may start threads for a front that is larger."""
 _STEPS = 1e5
 
@@ -66,7 +67,7 @@ class BayesTree:
         return self._time
 
     def _reserve(self, units: int) -> None:
-        if (needed := int(self.heap.ledger[END]) + units) > len(self.heap.cliques):
+        if (needed := self.heap.ledger.item(END) + units) > len(self.heap.cliques):
             limits.require(8.0 * UNIT * needed, "The smoother")
             self.heap = heap.new_heap(2 * needed, heap.contents(self.heap))
 
@@ -89,9 +90,11 @@ class BayesTree:
         self._call(nodes.enter_variables, tape, freedom, ids, points, out := np.empty_like(ids))
         return out.tolist()  # type: ignore[no-any-return]
 
-    def enter_factors(self, tape: int, height: int, span: int, scopes: Ints, numbers: Floats) -> Ints:
+    def enter_factors(self, tape: int, kind: Kind, care: int, scopes: Ints, numbers: Floats) -> Ints:
+        height, span = len(kind.formula.outputs), sum([reals.freedom for reals in kind.domains])
         self._reserve(len(scopes) * (((height + 2) * (span + 2) + numbers.shape[1]) // 8 + 3))
-        self._call(nodes.enter_factors, tape, height, scopes, numbers, out := np.empty(len(scopes), np.int64))
+        out = np.empty(len(scopes), np.int64)
+        self._call(nodes.enter_factors, tape, height, care, scopes, numbers, out)
         return out
 
     def release(self, block: int) -> None:

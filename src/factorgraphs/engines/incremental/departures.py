@@ -16,7 +16,7 @@ from factorgraphs.engines.incremental.heap import (
     rounded,
     save,
 )
-from factorgraphs.engines.incremental.nodes import attach, new_factor, point_of
+from factorgraphs.engines.incremental.nodes import RIGID, attach, new_factor, point_of
 from factorgraphs.engines.incremental.tree import list_variables
 from factorgraphs.runtime.kernels import inline, kernel, leaf
 
@@ -128,6 +128,7 @@ def marginalise(heap: Heap, variable: int, clique: int, time: int, used: Ints) -
                 np.sign(source[VARIANCE, 0]),
                 -scale * source[CONSTANT, 0],
             )
+            own["care"] = own["care"] if source[VARIANCE, 0] > 0 else RIGID
             for j in range(freedom, span):
                 values[(1 + j - freedom) * height] = scale * source[j, 0]
         attach(heap, used[0], clique)

@@ -8,6 +8,7 @@ import numpy as np
 
 from factorgraphs.arrays import Floats, Ints
 from factorgraphs.engines.incremental.bayes_tree import NONE, Marginal
+from factorgraphs.engines.incremental.nodes import CURVED, LINEAR, RIGID, ROBUST
 from factorgraphs.engines.nonlinear.batches import Model, as_residual, kind_of, parameters_of, side_by_side
 from factorgraphs.engines.nonlinear.programs import composition
 from factorgraphs.engines.nonlinear.reckoning import reckon
@@ -29,10 +30,10 @@ _AT_ZERO, _ONE_PLACE = np.zeros(1, np.int64), np.zeros((1, 1), np.int64)
 class Entry:
     """A group of factors. Once it is in the tree, `handles` has one for each, or zero after it has left."""
 
-    __slots__ = ("factor", "handles", "ids", "kind", "residual")
+    __slots__ = ("factor", "handles", "ids", "kind", "residual", "tape")
 
     def __init__(self, factor: Factor, ids: Ints) -> None:
-        self.factor, self.ids, self.handles = factor, ids, NONE
+        self.factor, self.ids, self.handles, self.tape = factor, ids, NONE, 0
         self.residual = as_residual(factor)[0]
         self.kind = kind_of(self.residual)
 
@@ -45,6 +46,13 @@ class Entry:
             else _ones(noise.variances.shape[-1])
         )
         return side_by_side([*parameters_of(self.kind, self.residual), signs], self.residual.shape)
+
+    @property
+    def care(self) -> int:
+        if self.kind.has_constraints or self.kind.loss:
+            return ROBUST if self.kind.loss else RIGID
+        is_flat = isinstance(self.factor, Between | Prior) and not self.kind.domains[0].manifold
+        return LINEAR if is_flat or self.residual is not self.factor else CURVED
 
     @property
     def holds(self) -> bool:

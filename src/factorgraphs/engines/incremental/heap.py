@@ -35,8 +35,8 @@ def _record(*names: str) -> np.dtype[np.void]:
 
 
 _PLAYED, _SPANNING = ("tape", "places", "slots", "target"), ("columns", "span", "width")
-VARIABLE = _record(*_PLAYED, "freedom", "id", "home", "is_stale", "is_tied", "number", "numbered")
-FACTOR = _record(*_PLAYED, *_SPANNING, "height", "variances", "is_fresh", "is_removed")
+VARIABLE = _record(*_PLAYED, "freedom", "id", "home", "is_stale", "care", "number", "numbered")
+FACTOR = _record(*_PLAYED, *_SPANNING, "height", "variances", "care", "is_fresh", "is_removed")
 CLIQUE = _record("parent", "children", "factors", "is_marked", *_SPANNING, "front", "pitch", "born", "solved")
 """A factor and a clique list their `span` components at `columns`. A clique eliminates the first `width`."""
 _SETTLED, _SAVED, _NEW = range(3)

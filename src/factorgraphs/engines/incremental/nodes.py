@@ -26,6 +26,10 @@ from factorgraphs.engines.nonlinear.tape import LANES, Inputs, Tape, run_tape
 from factorgraphs.engines.sparse.cholesky import dot
 from factorgraphs.runtime.kernels import inline, kernel, leaf
 
+LINEAR, CURVED, ROBUST, RIGID = range(4)
+CARE = np.array([1e-3, 1, 4, 1e5])
+"""How much a variable's move counts, by its most demanding factor. A linear one can only gain digits."""
+
 
 def packed(tape: Tape, slots: int) -> Ints:
     """With every input in the heap: parameters at the last of the places, and a step in its components."""
@@ -103,12 +107,14 @@ def attach(heap: Heap, factor: int, clique: int) -> None:
 
 
 @leaf
-def enter_factors(heap: Heap, tape: int, height: int, scopes: Ints, numbers: Floats, out: Ints) -> None:
+def enter_factors(
+    heap: Heap, tape: int, height: int, care: int, scopes: Ints, numbers: Floats, out: Ints
+) -> None:
     """A row of `numbers` is the parameters and the variances, which are -1 for exact rows and else 1."""
     for i in range(len(scopes)):
         factor = out[i] = new_factor(heap, scopes[i], numbers.shape[1] - height, height)
         own = heap.factors[factor]
-        own["tape"], own["is_fresh"] = tape, 1
+        own["tape"], own["care"], own["is_fresh"] = tape, care, 1
         for k in range(numbers.shape[1]):
             heap.cells[own["places"] + own["slots"] + k] = numbers[i, k]
         attach(heap, factor, TOP)
@@ -159,7 +165,7 @@ def relinearise(heap: Heap, stale: Ints) -> int:
             heap.cells[column + STEP] = heap.cells[column + SENT] = heap.cells[column + STIFFNESS] = 0.0
     play_blocks(heap, stale)
     for variable in stale:
-        heap.variables[variable]["is_stale"] = heap.variables[variable]["is_tied"] = 0
+        heap.variables[variable]["is_stale"] = heap.variables[variable]["care"] = 0
         accept_estimate(heap, variable)
     taped = 0
     for i in range(count):
@@ -191,11 +197,9 @@ def _stiffen(heap: Heap, factor: int) -> bool:
     """Note how firmly it holds its variables. False if a value is not finite."""
     own, cells = heap.factors[factor], heap.cells
     height, at = own["height"], own["target"] + 1
-    total, is_exact = dot(height, cells, at, cells, at), False
+    total = dot(height, cells, at, cells, at)
     # A loss shrinks an outlier's rows. This ratio about undoes that, so its variables still count as moving.
     gain = min(2 * cells[at - 1] / total, 1e3) if own["tape"] and total > 1e-6 else 1.0
-    for i in range(height):
-        is_exact |= cells[own["variances"] + i] < 0
     for k in range(own["span"]):
         column, at = heap.ints[own["columns"] + k], at + height
         square, owner = dot(height, cells, at, cells, at), heap.ints[column + OWNER]
@@ -204,5 +208,5 @@ def _stiffen(heap: Heap, factor: int) -> bool:
             max(cells[column + STIFFNESS], gain * np.sqrt(square)),
             total + square,
         )
-        heap.variables[owner]["is_tied"] |= is_exact
+        heap.variables[owner]["care"] = max(heap.variables[owner]["care"], own["care"])
     return bool(total < 1e300)

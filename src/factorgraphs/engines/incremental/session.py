@@ -24,7 +24,7 @@ from factorgraphs.model.reals import Reals
 from factorgraphs.model.wiring import Group
 from factorgraphs.runtime.budget import Budget
 from factorgraphs.runtime.recent import Recent
-from factorgraphs.runtime.threads import thread_count
+from factorgraphs.runtime.threads import thread_count, uninterrupted
 
 _MOST_ROUNDS = 30
 _FEW = 40
@@ -70,30 +70,32 @@ class Session:
         self._has_left_exact, self._updates, self._retry = False, 0, 0
 
     def prepare(self, entry: Entry) -> None:
-        """Compile its tapes."""
+        """Find its tape, or compile it."""
         kind = entry.kind
-        if kind in self._tapes:
-            return
-        made = {reals: (retraction(reals), 2) for reals in kind.domains if reals not in self._tapes}
-        tapes = made | {kind: (linearisation(kind, (False,) * parameter_count(kind)), len(kind.domains) + 1)}
-        handles = {key: self.tree.enter_tape(*tape) for key, tape in tapes.items()}
-        self.tree.commit()
-        self._tapes |= handles
+        entry.tape = self._tapes.get(kind, 0)
+        if not entry.tape:
+            made: dict[Kind | Reals, Any] = {
+                r: (retraction(r), 2) for r in kind.domains if r not in self._tapes
+            }
+            made[kind] = linearisation(kind, (False,) * parameter_count(kind)), len(kind.domains) + 1
+            with uninterrupted():
+                self._tapes |= {key: self.tree.enter_tape(*tape) for key, tape in made.items()}
+                self.tree.commit()
+            entry.tape = self._tapes[kind]
 
     def reals(self, variable_id: int) -> Reals:
         return self.catalog.declaration_of(variable_id)[0].reals
 
+    def point(self, variable_id: int) -> Floats:
+        """The estimate, or else the user's guess, with NaN where there is none."""
+        declaration, position = self.catalog.declaration_of(variable_id)
+        size, guess = declaration.reals.size, self.catalog.guesses.get(declaration.name)
+        if handle := self.variables.get(variable_id):
+            return self.tree.estimates(np.array([handle]), size)[0]  # type: ignore[no-any-return]
+        return np.array([math.nan] * size) if guess is None else guess[position].reshape(size)
+
     def points(self, ids: Iterable[int]) -> dict[int, Floats]:
-        """The estimates, or else the user's guesses, with NaN where there is none."""
-        found = {}
-        for variable_id in ids:
-            declaration, position = self.catalog.declaration_of(variable_id)
-            size, guess = declaration.reals.size, self.catalog.guesses.get(declaration.name)
-            if handle := self.variables.get(variable_id):
-                found[variable_id] = self.tree.estimates(np.array([handle]), size)[0]
-            else:
-                found[variable_id] = np.full(size, np.nan) if guess is None else guess[position].reshape(size)
-        return found
+        return {variable_id: self.point(variable_id) for variable_id in ids}
 
     def attempt(self, change: Change) -> None:
         self._find_starts(change)
@@ -114,16 +116,12 @@ class Session:
 
     def _find_starts(self, change: Change) -> None:
         starts = change.starts = self.points(i for i in change.touched if i not in self.variables)
-        unknown = {i for i, point in starts.items() if math.isnan(point.sum())}
+        unknown = {i for i, point in starts.items() if math.isnan(sum(point.tolist()))}
         for entry in change.added if unknown else ():
             if entries.is_relative(entry) and not entry.kind.loss and len(entry.ids) <= _FEW:
                 for row, ends in enumerate(entry.ids.tolist()):
                     if (ends[0] in unknown) != (end := int(ends[1] in unknown)):
-                        known = (
-                            starts[ends[1 - end]]
-                            if ends[1 - end] in starts
-                            else self.points([ends[1 - end]])[ends[1 - end]]
-                        )
+                        known = starts[other] if (other := ends[1 - end]) in starts else self.point(other)
                         starts[ends[end]] = entries.follow(entry, row, end, known)
                         unknown.remove(ends[end])
         if unknown:
@@ -146,9 +144,9 @@ class Session:
             )
         change.handles = [
             tree.enter_factors(
-                self._tapes[entry.kind],
-                len(entry.kind.formula.outputs),
-                sum(reals.freedom for reals in entry.kind.domains),
+                entry.tape,
+                entry.kind,
+                entry.care,
                 self.handles(entry.ids.ravel().tolist()).reshape(entry.ids.shape),
                 entry.numbers(),
             )

@@ -5,12 +5,11 @@ import numpy as np
 from factorgraphs.arrays import Floats, Ints
 from factorgraphs.engines.gaussian.exchange import EXTRA_CELLS, VARIANCE
 from factorgraphs.engines.incremental.heap import DRAW, EXACT, MOVED, OWNER, SENT, STEP, STIFFNESS, Heap, save
-from factorgraphs.engines.incremental.nodes import accept_estimate, play_blocks, point_of
+from factorgraphs.engines.incremental.nodes import CARE, accept_estimate, play_blocks, point_of
 from factorgraphs.runtime.kernels import inline, kernel, leaf, reassociating
 
-_NOISE = np.random.default_rng(0).standard_normal(251)
-_TIED = 1e5
-"""How much more closely a variable must settle if a row of zero noise holds it."""
+_NOISE = np.random.default_rng(0).uniform(0.5, 1.5, 251) * np.random.default_rng(1).choice([-1, 1], 251)
+"""Never near zero, which would hide a large variance."""
 _QUIET, _NEAR = 0.05, 0.5
 """Shares of the threshold: below which a change does not spread, and above which a move is worth making too."""
 u = np.uint64
@@ -74,7 +73,7 @@ def spread(heap: Heap, count: int, time: int, threshold: float, stale: Ints) -> 
         _substitute(heap, clique, np.int64(STEP))  # type: ignore[arg-type]
         for column in pivots:
             variable, cells = heap.ints[column + OWNER], heap.cells[column:]
-            scale = cells[STIFFNESS] * (_TIED if heap.variables[variable]["is_tied"] else 1.0) / threshold
+            scale = cells[STIFFNESS] * CARE[heap.variables[variable]["care"]] / threshold
             if abs(cells[STEP] - cells[SENT]) * scale > _QUIET:
                 cells[SENT], heap.ints[column + MOVED] = cells[STEP], time
             if abs(cells[STEP]) * scale > _NEAR and abs(cells[STEP]) > _rounding(heap, variable):

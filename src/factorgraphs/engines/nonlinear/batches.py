@@ -66,6 +66,8 @@ class Batch:
 
 
 def side_by_side(parts: list[Floats], shape: tuple[int, ...]) -> Floats:
+    if not shape:
+        return np.concatenate(parts)[None] if parts else np.empty((1, 0))
     out, at = np.empty((*shape, sum(part.shape[-1] for part in parts))), 0
     for part in parts:
         out[..., at : (at := at + part.shape[-1])] = part
@@ -73,27 +75,20 @@ def side_by_side(parts: list[Floats], shape: tuple[int, ...]) -> Floats:
 
 
 def parameters_of(kind: Kind, factor: Residual) -> list[Floats]:
-    noise, (rows, columns) = factor.noise, map(list, zip(*kind.entries, strict=True))
-    weights = (
-        noise.scales if noise.mixing is None else noise.scales[..., rows] * noise.mixing[..., rows, columns]
-    )
-    parts = [*(datum.flat for datum in factor.data), weights]
+    parts = [*[datum.flat for datum in factor.data], factor.noise.whitening[1]]
     if kind.has_constraints:
         parts.append(np.zeros(len(kind.formula.outputs)))
     return [*parts, np.array([float(factor.loss.scale) ** 2])] if factor.loss else parts
 
 
 def kind_of(factor: Residual) -> Kind:
-    mixing, height = factor.noise.mixing, len(factor.formula.outputs)
-    entries = [(i, i) for i in range(height)]
-    if mixing is not None:
-        entries = [(i, j) for i, j in np.argwhere(mixing.reshape(-1, height, height).any(axis=0)).tolist()]
+    entries, _, has_constraints = factor.noise.whitening
     return Kind(
         factor.formula,
-        tuple(variable.declaration.reals for variable in factor.scope),
-        sum(math.prod(datum.form.axes) for datum in factor.data),
-        tuple(entries),
-        bool(factor.noise.is_exact.any()),
+        tuple([variable.declaration.reals for variable in factor.scope]),
+        sum([math.prod(datum.form.axes) for datum in factor.data]),
+        entries,
+        has_constraints,
         type(factor.loss) if factor.loss else None,
     )
 

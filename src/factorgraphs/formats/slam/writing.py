@@ -55,6 +55,6 @@ def information_of(factor: Residual) -> Floats:
         raise FormatError(f"the format has no place for the robust loss of {factor.title}.")
     if factor.noise.is_exact.any():
         raise FormatError(f"{factor.title} has zero noise, which has no information matrix.")
-    mixing, variances = factor.noise
+    mixing, variances = factor.noise.mixing, factor.noise.variances
     mixing = np.eye(variances.shape[-1]) if mixing is None else mixing
     return np.asarray(for_each(factor, mixing.swapaxes(-1, -2) @ (mixing / variances[..., None]), 2))
