@@ -81,12 +81,12 @@ def pose_by_pose(options):
         assert cost < 1.01 * best
         (total, tail), (their_total, their_tail) = ((t.sum(), np.quantile(t, 0.99)) for t in (times, theirs))
         yield (
-            f"| {name} | factorgraphs | {cost / best - 1:.3%} | {duration(total)} | {their_total / total:.1f} "
-            f"| {duration(tail)} | {their_tail / tail:.1f} |"
+            f"| {name} | factorgraphs | {cost / best - 1:.3%} | {duration(total)} "
+            f"| {their_total / total:.1f} | {duration(tail)} | {their_tail / tail:.1f} |"
         )
         yield (
-            f"| | iSAM2, {setting[0]} every {setting[1]} | {their_cost / best - 1:.3%} | {duration(their_total)} | "
-            f"| {duration(their_tail)} | |"
+            f"| | iSAM2, {setting[0]} every {setting[1]} | {their_cost / best - 1:.3%} "
+            f"| {duration(their_total)} | | {duration(their_tail)} | |"
         )
 
 

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from factorgraphs.arrays import Floats, Ints, grouped
+from factorgraphs.arrays import Floats, Ints
 from factorgraphs.engines.nonlinear.batches import Model
 from factorgraphs.engines.nonlinear.reckoning import reckon
 from factorgraphs.errors import ModelError, Underdetermined
@@ -34,21 +35,23 @@ def replay(graph: FactorGraph, smoother: Smoother, poses: Key = "poses") -> Iter
     is_reached = np.zeros(catalog.count, bool)
     for factor, ids in groups:
         if isinstance(factor, Between | BearingRange | LandmarkPosition):
-            is_reached[ids.max(axis=1) if isinstance(factor, Between) else ids[:, 1]] = True
+            is_reached[ids if isinstance(factor, Between) else ids[:, 1]] = True
+    is_reached[catalog.ids(path)[:1]] = False
     for variable in graph.variables:
         guess = graph.initial(variable)
         guess[is_reached[catalog.ids(variable)]] = np.nan
         smoother.variable(variable.name, variable.declaration.reals, variable.shape, initial=guess)
-    rows = [grouped(steps, np.arange(len(steps)), len(path)) for steps in times]
-    which = np.concatenate(
-        [np.unique(steps) * len(groups) + i for i, steps in enumerate(times)] or [[]]
-    ).astype(int)
-    due, retry, updated = grouped(which // max(len(groups), 1), which % max(len(groups), 1), len(path)), 0, 0
+    due: list[list[tuple[Any, Any]]] = [[] for _ in path]
+    for (factor, _), steps in zip(groups, times, strict=True):
+        order = np.argsort(steps, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(steps[order])) + 1):
+            index = np.unravel_index(rows if len(rows) > 1 else rows[0], factor.shape)
+            due[steps[rows[0]]].append((factor, index))
+    retry = updated = 0
     for step, pose in enumerate(path):
-        for i in due.row(step).tolist():
-            factor, chosen = groups[i][0], rows[i].row(step)
-            smoother.add(factor[np.unravel_index(chosen, factor.shape)] if factor.shape else factor)  # type: ignore[index]
-        if (is_last := step == len(path) - 1) or (step >= retry and len(due.row(step))):
+        for factor, index in due[step]:
+            smoother.add(factor[index] if index else factor)
+        if (is_last := step == len(path) - 1) or (step >= retry and due[step]):
             try:
                 update, updated = smoother.update(), step
             except Underdetermined:
@@ -81,7 +84,7 @@ def _times(groups: list[tuple[Residual, Ints]], poses: Ints, count: int) -> list
 def solve_incrementally(
     graph: FactorGraph, poses: Key = "poses", *, progress: Progress = None
 ) -> tuple[Solution, float]:
-    """Replay a graph, reading the newest pose at each step. Returns the last estimates and the loop's seconds."""
+    """Replay a graph, reading each newest pose. Returns the last estimates, and the seconds of that loop."""
     smoother, iterations, converged, began = Smoother(), 0, True, time.perf_counter()
     with reporter(progress) as report:
         for pose, update in replay(graph, smoother, poses):

@@ -1,5 +1,6 @@
 """A graph that is solved again after each change, by redoing only what the change reaches."""
 
+import copy
 import math
 import threading
 from collections import OrderedDict
@@ -53,7 +54,7 @@ class Smoother(Declaring):
         self._session, self._lock = Session(self._catalog), threading.RLock()
         self._entries: dict[Factor, list[Entry]] = {}
         self._added: dict[Entry, None] = {}
-        self._removed: list[Entry] = []
+        self._removed: dict[Entry, None] = {}
         self._time, self._is_timed = -math.inf, False
         self._seen: OrderedDict[int, float] = OrderedDict()
         """When each variable that may leave was last touched, the earliest first."""
@@ -67,16 +68,30 @@ class Smoother(Declaring):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__ = state | {"_lock": threading.RLock()}
 
-    def __copy__(self) -> "Smoother":
-        raise TypeError("A shallow copy would share the tree. Use copy.deepcopy.")
+    def copy(self) -> "Smoother":
+        """An independent smoother. The variables and factors of this one serve for it too."""
+        with self._lock:
+            entries = [*self._session.entries, *self._added]
+            return copy.deepcopy(
+                self, {id(part): part for e in entries for part in (e.factor, e.residual, e.kind)}
+            )
+
+    __copy__ = copy
+
+    @property
+    def factors(self) -> list[Factor]:
+        """Those that were added and have not been removed or wholly marginalised."""
+        with self._lock:
+            return [factor for factor, entries in self._entries.items() for _ in entries]
 
     def add(self, factor: AnyFactor) -> AnyFactor:
         """Add a factor, or a group of them. Returns it, for `remove`."""
         if not isinstance(factor, Factor):
             raise ModelError(f"add takes a factor, such as a Between or Normal, not {factor!r}.")
         with self._lock:
-            for variable in factor.scope if self._lag is not None else ():
-                self._require_present(variable)
+            if self._lag is not None:
+                for variable in factor.scope:
+                    self._require_present(variable)
             entry = Entry(factor, self._catalog.scope_ids(factor))
             self._session.prepare(entry)
             self._entries.setdefault(factor, []).append(entry)
@@ -91,7 +106,10 @@ class Smoother(Declaring):
                 cause = ", or it has been marginalised" * (self._lag is not None)
                 raise ModelError(f"{factor!r} is not in this smoother{cause}.")
             self._unlist(entry := entries[-1])
-            self._added.pop(entry) if entry in self._added else self._removed.append(entry)
+            if entry in self._added:
+                del self._added[entry]
+            else:
+                self._removed[entry] = None
 
     def _unlist(self, entry: Entry) -> None:
         self._entries[entry.factor].remove(entry)
@@ -105,7 +123,7 @@ class Smoother(Declaring):
                 self._unlist(entry)
             for entry in self._removed:
                 self._entries.setdefault(entry.factor, []).append(entry)
-            self._added, self._removed = {}, []
+            self._added, self._removed = {}, {}
 
     def keep(self, keys: Keys, kept: bool = True) -> None:
         """Exempt variables from the lag, or with `kept=False` let it run for them again, from now."""
@@ -175,10 +193,10 @@ class Smoother(Declaring):
         cliques, departed = self._session.tree.eliminated, {}
         for entry in self._session.commit(change, self._lag is not None):
             self._unlist(entry)
-        self._added, self._removed, self._time = {}, [], now
+        self._added, self._removed, self._time = {}, {}, now
         self._is_timed |= is_timed
-        for variable_id in change.touched if self._lag is not None else ():
-            if variable_id not in self._kept:
+        for variable_id in change.touched:
+            if self._lag is not None and variable_id not in self._kept:
                 self._seen[variable_id] = now
                 self._seen.move_to_end(variable_id)
         for variable_id in change.leaving:
@@ -216,7 +234,7 @@ class Smoother(Declaring):
             return np.concatenate([part[0] for part in parts]), parts[0][1], (len(parts), *parts[0][2])
         if self._lag is not None and isinstance(keys, Variable) and not (keys.shape and keys in self):
             self._require_present(keys)
-        variable, known = self._catalog.resolve(keys), self._session.variables  # type: ignore[arg-type]
+        variable, known = self._catalog.resolve(keys), self._session.variables
         first = self._catalog.first_id(variable)
         handles = [known.get(first + position, 0) for position in variable.positions.ravel().tolist()]
         if not variable.shape and not handles[0]:
@@ -250,7 +268,7 @@ class Smoother(Declaring):
         with self._lock:
             singles = [element for key in keys for element in self._catalog.resolve(key).elements()]
             handles = np.array([self._locate(variable)[0][0] for variable in singles], np.int64)
-            found = self._session.tree.joint(handles)
+            found = self._session.tree.joint(handles, self._session.handles(self._session.variables))
         return np.where(abs(found) < _HELD, 0, found)
 
     def errors(self, factor: Residual) -> Any:
@@ -270,7 +288,7 @@ class Smoother(Declaring):
             return session.tree.cost(session.handles(session.variables), factors[factors > 0])
 
     def to_graph(self) -> FactorGraph:
-        """As of the last update, with the estimates as guesses, and a factor for what has been marginalised."""
+        """As of the last update, with the estimates as guesses, and factors for what was marginalised."""
         with self._lock:
             graph, groups = FactorGraph(), [group for group, _ in self._session.groups()]
             names = {variable.declaration.name for group in groups for variable in group.factor.scope}

@@ -52,7 +52,7 @@ def decorrelate(name: str, spread: Floats, is_matrix: bool, what: str) -> tuple[
 
 def _inverse(lower: Floats) -> Floats:
     """Its transpose needs no pivoting, so zeros and ones stay exact."""
-    return np.linalg.inv(lower.T).T
+    return np.asarray(np.linalg.inv(lower.T).T, float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,14 +108,15 @@ class Noise:
 
     @cached_property
     def whitening(self) -> tuple[tuple[tuple[int, int], ...], Floats, bool]:
-        """Where the matrix that whitens may be other than zero, its numbers there, and whether a row is exact."""
+        """The places where the whitening may be other than zero, its numbers there, and if a row is exact."""
         size, has_exact = self.variances.shape[-1], not self.variances.all()
         scales = self.scales if has_exact else self.variances**-0.5
         if self.mixing is None:
             return tuple([(i, i) for i in range(size)]), scales, has_exact
-        rows, columns = (
-            self.mixing if self.mixing.ndim == 2 else self.mixing.reshape(-1, size, size).any(axis=0)
-        ).nonzero()
+        is_single = self.mixing.ndim == 2
+        rows, columns = np.nonzero(
+            self.mixing if is_single else self.mixing.reshape(-1, size, size).any(axis=0)
+        )
         entries = tuple(zip(rows.tolist(), columns.tolist(), strict=True))
         return entries, (scales[..., None] * self.mixing)[..., rows, columns], has_exact
 

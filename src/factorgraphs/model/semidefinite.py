@@ -66,9 +66,9 @@ def plainly_definite(matrix: Floats) -> tuple[Floats, Floats] | None:
     if matrix.ndim > 2 or len(matrix) > 16:
         return None
     rows = matrix.tolist()
-    lower, pivots, volume = [[0.0] * len(rows) for _ in rows], [], 1.0
+    lower, pivots, volume = [[0.0] * len(rows) for _ in rows], list[float](), 1.0
     for i, (row, own) in enumerate(zip(rows, lower, strict=True)):
-        scaled, own[i] = [], 1.0
+        scaled, own[i] = list[float](), 1.0
         for j in range(i):
             if not abs(row[j] - rows[j][i]) <= _ROUNDING * abs(row[j]):
                 return None

@@ -219,8 +219,8 @@ class BayesTree:
         self._call(covariances.marginals, variables, out := np.empty((len(variables), freedom, freedom)))
         return out
 
-    def joint(self, variables: Ints) -> Floats:
-        size = int(self.heap.variables["freedom"][variables].sum())
-        limits.require(8.0 * size * (size + 2 * int(self.heap.ledger[END])), "The joint covariance")
+    def joint(self, variables: Ints, everything: Ints) -> Floats:
+        size, most = (int(self.heap.variables["freedom"][each].sum()) for each in (variables, everything))
+        limits.require(8.0 * size * (size + most), "The joint covariance")
         self._call(covariances.joint, variables, out := np.empty((size, size)))
         return out

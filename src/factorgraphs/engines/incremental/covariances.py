@@ -26,7 +26,7 @@ def list_ancestors(heap: Heap, variables: Ints, out: Ints) -> int:
 @kernel
 def marginals(heap: Heap, variables: Ints, out: Floats) -> None:
     """Each clique's covariance follows from its parent's (Takahashi and others, 1973)."""
-    cliques = np.empty(len(heap.cliques), np.int64)
+    cliques = heap.work
     count = list_ancestors(heap, variables, cliques)
     start = np.zeros(count + 1, np.int64)
     for i in range(count):
@@ -65,7 +65,7 @@ def marginals(heap: Heap, variables: Ints, out: Floats) -> None:
 @kernel
 def joint(heap: Heap, variables: Ints, out: Floats) -> None:
     """With R'Y = I for their components, it is Y'VY. Y is zero off their paths to the roots."""
-    cliques, total = np.empty(len(heap.cliques), np.int64), 0
+    cliques, total = heap.work, 0
     count = list_ancestors(heap, variables, cliques)
     for clique in cliques[:count]:
         own = heap.cliques[clique]

@@ -1,7 +1,7 @@
 """Eliminate the pivots of new cliques.
 
-A front is an upper triangle in the layout of `gaussian.exchange`. Its first rows become the regressions of the
-pivots. The others hold what is left for the separator, so a parent can be redone without its children: as
+A front is an upper triangle in the layout of `gaussian.exchange`. Its first rows become the regressions of
+the pivots. The others hold what is left for the separator, so a parent can be redone without its children: as
 normal equations, or as rows where those would lose too many digits.
 """
 

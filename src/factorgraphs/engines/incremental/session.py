@@ -1,8 +1,7 @@
 """An update, in ids: find starts, iterate until nothing moves, and marginalise what has grown old."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -10,25 +9,20 @@ from typing import Any
 import numpy as np
 
 from factorgraphs.arrays import Floats, Ints
-from factorgraphs.engines.incremental import entries
+from factorgraphs.engines.incremental import batch, starts
 from factorgraphs.engines.incremental.bayes_tree import NONE, BayesTree, NotFinite, Singular
 from factorgraphs.engines.incremental.entries import Entry
+from factorgraphs.engines.incremental.nodes import LINEAR
 from factorgraphs.engines.nonlinear.programs import Kind, linearisation, parameter_count, retraction
-from factorgraphs.engines.nonlinear.solver import Solver
-from factorgraphs.engines.sparse.system import teamwork
 from factorgraphs.errors import ImpossibleEvidence, ModelError, Underdetermined
 from factorgraphs.model.catalog import Catalog
-from factorgraphs.model.evidence import NOT_MEASURED
-from factorgraphs.model.optimisers import LevenbergMarquardt
 from factorgraphs.model.reals import Reals
 from factorgraphs.model.wiring import Group
-from factorgraphs.runtime.budget import Budget
-from factorgraphs.runtime.recent import Recent
-from factorgraphs.runtime.threads import thread_count, uninterrupted
+from factorgraphs.runtime.threads import uninterrupted
 
 _MOST_ROUNDS = 30
 _FEW = 40
-"""The most variables that are kept at the root because they were just measured, and rows that are followed."""
+"""Up to so many variables are kept at the root because they were just measured."""
 
 
 @dataclass(slots=True)
@@ -36,7 +30,7 @@ class Change:
     """What an update asks for, and then what it has done."""
 
     added: list[Entry]
-    removed: list[Entry]
+    removed: Collection[Entry]
     touched: list[int]
     """The ids of the variables in the added factors."""
     leaving: list[int]
@@ -44,8 +38,7 @@ class Change:
     is_thorough: bool = False
     """Whether every variable is to be linearised anew."""
     starts: dict[int, Floats] = field(default_factory=dict)
-    is_guessed: bool = False
-    """Whether some start is no better than a default."""
+    needs_rows: bool = False
     iterations: int = 0
     moved: int = 0
     converged: bool = True
@@ -66,8 +59,8 @@ class Session:
         self.marginals: dict[int, None] = {}
         self._owners: dict[int, tuple[Entry, int]] = {}
         self._tapes: dict[Kind | Reals, int] = {}
-        self._exact: dict[Entry, None] = {}
-        self._has_left_exact, self._updates, self._retry = False, 0, 0
+        self._held: set[int] = set()
+        self._updates, self._retry = 0, 0.0
 
     def prepare(self, entry: Entry) -> None:
         """Find its tape, or compile it."""
@@ -98,37 +91,26 @@ class Session:
         return {variable_id: self.point(variable_id) for variable_id in ids}
 
     def attempt(self, change: Change) -> None:
-        self._find_starts(change)
+        change.starts = self.points([i for i in change.touched if i not in self.variables])
+        change.needs_rows = self._ties_variables(change)
+        is_bulk = len(change.starts) > max(_FEW, len(self.variables))
         try:
-            self._settle(change, self._enter(change), _MOST_ROUNDS, change.is_guessed)
+            if is_bulk and any(entry.care != LINEAR for entry in change.added):
+                change.converged = False
+            else:
+                is_near = starts.complete(self.catalog, change.added, change.starts, self.point)
+                self._settle(change, self._enter(change), _MOST_ROUNDS, not is_near)
             if not change.converged:
                 self.undo(change)
                 self._restart(change)
         except NotFinite as error:
-            raise ModelError(
-                f"{self._title(change, error.args[0])} has a residual or a derivative that is NaN or infinite."
-            ) from None
+            title = self._title(change, error.args[0])
+            raise ModelError(f"{title} has a residual or a derivative that is NaN or infinite.") from None
         except Singular as error:
             raise Underdetermined.of(list(self.catalog.names(error.args[0][:10_000]))) from None
         if self.tree.may_conflict:
             self._check_constraints(change)
         self._let_go(change)
-
-    def _find_starts(self, change: Change) -> None:
-        starts = change.starts = self.points(i for i in change.touched if i not in self.variables)
-        unknown = {i for i, point in starts.items() if math.isnan(sum(point.tolist()))}
-        for entry in change.added if unknown else ():
-            if entries.is_relative(entry) and not entry.kind.loss and len(entry.ids) <= _FEW:
-                for row, ends in enumerate(entry.ids.tolist()):
-                    if (ends[0] in unknown) != (end := int(ends[1] in unknown)):
-                        known = starts[other] if (other := ends[1 - end]) in starts else self.point(other)
-                        starts[ends[end]] = entries.follow(entry, row, end, known)
-                        unknown.remove(ends[end])
-        if unknown:
-            groups = [Group(e.residual, e.ids) for e in change.added if not unknown.isdisjoint(e.ids.flat)]
-            points = entries.reckoned(self.catalog, groups, self.points(change.touched) | starts)
-            starts |= {i: points[i] for i in unknown}
-            change.is_guessed = True
 
     def _enter(self, change: Change) -> Ints:
         """Returns the variables that are stale."""
@@ -152,7 +134,8 @@ class Session:
             )
             for entry in change.added
         ]
-        if tree.by_rows != (by_rows := self._needs_rows(change)):
+        # Rows are slower, so normal equations get another try each time the count of updates has doubled.
+        if tree.by_rows != (by_rows := change.needs_rows or (tree.by_rows and self._updates < self._retry)):
             tree.use_rows(by_rows, variables.values())
         for entry in change.removed:
             tree.remove(entry.handles)
@@ -160,16 +143,16 @@ class Session:
             return self.handles(variables)
         return self.handles(_ids_of(change.removed)) if change.removed else NONE
 
-    def _needs_rows(self, change: Change) -> bool:
-        """Normal equations can fix a variable, but take no other exact row. They get another try at times."""
-        new = [entry for entry in change.added if entry.kind.has_constraints]
-        if self.tree.by_rows and (self._has_left_exact or self._updates < self._retry):
-            return True
-        if not new and not self.tree.by_rows:
+    def _ties_variables(self, change: Change) -> bool:
+        """Normal equations can hold a variable fixed, once, but they take no other exact row."""
+        if not (exact := [entry for entry in change.added if entry.kind.has_constraints]):
             return False
-        exact = [entry for entry in chain(self._exact, new) if entry not in change.removed]
-        held = Counter(chain.from_iterable(entry.ids.flat for entry in exact))
-        return not all(entry.holds for entry in exact) or max(held.values(), default=0) > 1
+        ids, freed = (
+            [i for entry in exact for i in entry.ids.flat],
+            _ids_of(e for e in change.removed if e.holds),
+        )
+        is_twice = len(set(ids)) < len(ids) or bool(self._held.intersection(ids).difference(freed))
+        return is_twice or not all(entry.holds for entry in exact)
 
     def handles(self, ids: Iterable[int]) -> Ints:
         return np.array([self.variables[i] for i in ids], np.int64)
@@ -192,7 +175,7 @@ class Session:
 
     def groups(self, change: Change | None = None) -> Iterator[tuple[Group, int]]:
         """All the factors, each with its handle if it is a marginal."""
-        removed, added = (set(change.removed), change.added) if change else ((), [])
+        removed, added = (change.removed, change.added) if change else ((), [])
         for entry in chain(self.entries, added):
             if entry not in removed:
                 yield entry.remaining(), 0
@@ -200,16 +183,14 @@ class Session:
             if len((rows := self.tree.rows(handle)).residuals):
                 ids = self.tree.heap.variables["id"][rows.variables]
                 scope = list(map(self.catalog.element, ids.tolist()))
-                factor = entries.as_factor(rows, scope, map(self.tree.point, rows.variables))
+                factor = batch.as_factor(rows, scope, map(self.tree.point, rows.variables))
                 yield Group(factor, np.tile(ids, (len(rows.residuals), 1))), handle
 
     def _restart(self, change: Change) -> None:
         """The batch optimiser damps its steps, and knows better starts."""
         groups, points = list(self.groups(change)), self.points(self.variables) | change.starts
-        model, ids = entries.batch_model(self.catalog, [group for group, _ in groups], points)
-        with teamwork(Budget(None, thread_count(None))) as team:
-            outcome = Solver(model, Recent(), NOT_MEASURED, LevenbergMarquardt(), team, 1e-9).solve()
-        points |= entries.by_id(model, ids, outcome.point.state)
+        found, outcome = batch.optimised(self.catalog, [group for group, _ in groups], points)
+        points |= found
         self._enter(change)
         for variable_id, point in points.items():
             self.tree.move(self.variables[variable_id], point)
@@ -223,24 +204,22 @@ class Session:
         change.iterations += outcome.iterations
         change.converged |= outcome.converged
 
+    def _placed(self, change: Change) -> Iterator[tuple[Entry, Ints]]:
+        yield from zip(change.added, change.handles, strict=True)
+        yield from ((entry, entry.handles) for entry in self.entries if entry not in change.removed)
+
     def _title(self, change: Change, factor: int) -> str:
-        for entry, handles in chain(
-            zip(change.added, change.handles, strict=True), ((e, e.handles) for e in self.entries)
-        ):
+        for entry, handles in self._placed(change):
             if len(rows := np.flatnonzero(handles == factor)):
                 return entry.residual.element_title(int(rows[0]))
-        return "The marginal of the variables that have left"
+        return "What was marginalised"
 
     def _check_constraints(self, change: Change) -> None:
-        new = (
-            handles for e, handles in zip(change.added, change.handles, strict=True) if e.kind.has_constraints
-        )
-        old = (entry.handles for entry in self._exact if entry not in change.removed)
-        for factor in chain(*(handles.tolist() for handles in chain(new, old)), self.marginals):
+        exact = (handles.tolist() for entry, handles in self._placed(change) if entry.kind.has_constraints)
+        for factor in chain(*exact, self.marginals):
             if factor and self.tree.is_broken(factor):
-                raise ImpossibleEvidence(
-                    f"Factors with zero noise contradict each other. {self._title(change, factor)} is among them."
-                )
+                title = self._title(change, factor)
+                raise ImpossibleEvidence(f"{title} contradicts other factors with zero noise.")
 
     def _let_go(self, change: Change) -> None:
         for variable_id in _ids_of(change.removed):
@@ -262,14 +241,16 @@ class Session:
         """Returns the entries that have left for good."""
         for variable_id in change.last_points:
             del self.variables[variable_id]
+            self._held.discard(variable_id)
         for entry in change.removed:
-            self._forget(entry)
+            del self.entries[entry]
+            self._held.difference_update(entry.ids.flat if entry.holds else ())
             for handle in entry.handles.tolist() if is_windowed else ():
                 del self._owners[handle]
         for entry, handles in zip(change.added, change.handles, strict=True):
             entry.handles, self.entries[entry] = handles, None
-            if entry.kind.has_constraints:
-                self._exact[entry] = None
+            if entry.kind.has_constraints and entry.holds:
+                self._held.update(entry.ids.ravel().tolist())
             if is_windowed:
                 self._owners |= {handle: (entry, row) for row, handle in enumerate(handles.tolist())}
         worn: dict[Entry, Any] = {}
@@ -280,25 +261,20 @@ class Session:
                 else:
                     entry, row = self._owners.pop(handle)
                     entry.handles[row] = worn[entry] = 0
-                    self._has_left_exact |= entry.kind.has_constraints and not entry.holds
             if marginal:
                 self.marginals[marginal] = None
         gone = [entry for entry in worn if not entry.handles.any()]
         for entry in gone:
-            self._forget(entry)
+            del self.entries[entry]
         if len(self._tapes) > 100 + 2 * len(self.entries):
             used_kinds = {entry.kind for entry in self.entries}
             for kind in [key for key in self._tapes if isinstance(key, Kind) and key not in used_kinds]:
                 self.tree.release(self._tapes.pop(kind))
         self._updates += 1
-        if not self.tree.by_rows or self._updates > self._retry:
-            self._retry = 2 * self._updates
+        if change.needs_rows or not self.tree.by_rows or self._updates > self._retry:
+            self._retry = math.inf if change.needs_rows else 2 * self._updates
         self.tree.commit()
         return gone
-
-    def _forget(self, entry: Entry) -> None:
-        del self.entries[entry]
-        self._exact.pop(entry, None)
 
 
 def _ids_of(group: Iterable[Entry]) -> list[int]:
