@@ -89,6 +89,7 @@ def _smooth_lanes(
     for i in range(n):  # The marks of the last step's sources stay.
         copy(n, work, at.held + i * at.pitch, work, at.zeros)
         work[at.held + i * at.pitch + i] = 1.0
+        copy(2 * n, work, at.roots + i * at.pitch, work, at.zeros)
     for lane in range(lanes):
         copy(n, work, at.lanes + 2 * n * lane, work, at.zeros)
     loose, calm, previous = False, 0, -1

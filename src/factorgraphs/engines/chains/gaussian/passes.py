@@ -44,7 +44,7 @@ class Found(NamedTuple):
     mean: Floats
     cov: Floats
     lagged: Floats
-    """The covariance of the next state with this one. Meaningless in a series' last row."""
+    """The covariance of the next state with this one. Zero in a series' last row."""
     log_likelihood: Floats
     """For each series, as are the rest."""
     conflicts: Ints

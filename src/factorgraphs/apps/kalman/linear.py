@@ -1,0 +1,364 @@
+"""The linear-Gaussian model, and its verbs."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from factorgraphs.apps.hmm.sequences import Sequences
+from factorgraphs.apps.kalman.learning import improved
+from factorgraphs.apps.kalman.parameters import (
+    AXES,
+    Parameters,
+    picked,
+    places_of,
+    read_series,
+)
+from factorgraphs.apps.kalman.results import Estimates, Forecast, Moments, Reached, Sample
+from factorgraphs.arrays import Floats
+from factorgraphs.engines.chains.gaussian.gaps import times
+from factorgraphs.engines.chains.gaussian.layout import Belief, Stack, System
+from factorgraphs.engines.chains.gaussian.passes import Found, Wanted, belief_of, stack_of, sweep, system_of
+from factorgraphs.engines.discrete.execution import Resources
+from factorgraphs.errors import ImpossibleEvidence, ModelError, Underdetermined, listing
+from factorgraphs.inference.plan import Seed, _count, _generator
+from factorgraphs.model.graph import FactorGraph
+from factorgraphs.model.normal import Normal
+from factorgraphs.runtime import kernels, limits
+from factorgraphs.runtime.threads import Progress, reporter, thread_count
+
+
+class StateSpace(Parameters):
+    """A linear-Gaussian model. It never changes: `fit` returns a new one.
+
+        x[0]     ~ N(initial_mean, initial_cov)
+        x[t + 1] = transition x[t] + control u[t] + process_offset + N(0, process_cov)
+        y[t]     = observation x[t] + observation_offset + N(0, observation_cov)
+
+    Covariances may be singular, and an initial variance of `inf` leaves its component without a prior. A
+    parameter may lead with an axis of steps, or with axes of series and steps.
+
+    Observations are one series, a list of series, or an array with a leading axis of series. NaN, None and
+    masked entries are missing. `controls` has a row u[t] for each of their rows.
+    """
+
+    history: tuple[float, ...] = ()
+    """After `fit`: the log-likelihood at the start of each iteration."""
+    converged: bool | None = None
+
+    def filter(
+        self,
+        observations: Any,
+        *,
+        controls: ArrayLike | None = None,
+        after: Estimates | None = None,
+        threads: int | None = None,
+        progress: Progress = None,
+    ) -> Estimates:
+        """Each step's state given the observations up to it. `after` is the result for the earlier ones."""
+        return self._estimates("filtered", observations, controls, after, _resources(threads, progress))
+
+    def smooth(
+        self,
+        observations: Any,
+        *,
+        controls: ArrayLike | None = None,
+        after: Estimates | None = None,
+        threads: int | None = None,
+        progress: Progress = None,
+    ) -> Estimates:
+        """Each step's state given the whole series, and the earlier observations that gave `after`."""
+        return self._estimates("smoothed", observations, controls, after, _resources(threads, progress))
+
+    def log_likelihood(
+        self,
+        observations: Any,
+        *,
+        controls: ArrayLike | None = None,
+        threads: int | None = None,
+        progress: Progress = None,
+    ) -> Any:
+        """Of each series. It is -inf for an impossible one, where the other verbs raise."""
+        data = self._read(observations)
+        inputs = self._read_controls(controls, data)
+        found, _ = self._run("likelihood", data, inputs, None, _resources(threads, progress))
+        return data.by_sequence(found.log_likelihood)
+
+    def forecast(
+        self,
+        observations: Any,
+        steps: int = 1,
+        *,
+        controls: ArrayLike | None = None,
+        threads: int | None = None,
+        progress: Progress = None,
+    ) -> Forecast:
+        """The next `steps` states and observations. It also takes the result of `filter` or `smooth`.
+
+        A model with controls needs that result, and `controls` has a row for each of the coming steps.
+        """
+        steps, past, resources = _count(steps, "steps", 0), observations, _resources(threads, progress)
+        if not isinstance(past, Estimates):
+            if self.control is not None:
+                raise ModelError("With controls, forecast takes the result of filter or smooth.")
+            past = self._estimates("likelihood", observations, None, None, resources)
+        (m, n), lead = self.observation.shape[-2:], np.shape(past.log_likelihood)
+        count, first = len(past.reached.steps), self._first_step(past, len(past.reached.steps))
+        if count and not first:
+            raise ModelError("forecast needs an earlier step, even if its observation is missing.")
+        limits.require(32.0 * count * steps * (n + m) ** 2, f"A forecast of {steps:,} steps")
+        data = Sequences(np.full((count * steps, 1), np.nan), np.arange(count + 1) * steps, "array")
+        self.require_entries(count, first + steps)
+        drift, _ = self._drift(data, self._read_controls(controls, data), first, past.reached.push)
+        series, step = places_of(data)
+        moves, root = (picked(a, 2, series, first + step - 1) for a in (self.transition, self.process_root))
+        reads, noise = (picked(a, 2, series, first + step) for a in (self.observation, self.noise_root))
+        # The readings join the state. Then one that is known stays so, even if the states in it are not.
+        lift = _blocks(np.eye(n), np.zeros((n, 0)), reads, np.zeros((m, 0)))
+        zeros, bias = np.zeros((n + m, n + m)), picked(self.bias, 1, series, first + step)
+        system = system_of(
+            lift @ moves @ np.eye(n, n + m),
+            times(lift, drift) + bias @ np.eye(m, n + m, n),
+            _blocks(root, root @ reads.swapaxes(-1, -2), zeros[:m, :n], noise),
+            zeros[:1],
+            zeros[0, :1],
+            np.ones((1, 1)),
+            by_row=True,
+        )
+        mean, sources = past.reached.belief
+        prior = Belief(np.pad(mean, [(0, 0), (0, m)]), np.pad(sources, [(0, 0), (0, m), (0, m)]))
+        found = sweep(
+            system, data.values, prior, "filtered", start=data.start, continues=True, resources=resources
+        )
+        mean, cov = found.mean.reshape(*lead, steps, n + m), found.cov.reshape(*lead, steps, n + m, n + m)
+        return Forecast(mean[..., :n], cov[..., :n, :n], Moments(mean[..., n:], cov[..., n:, n:]))
+
+    def sample(self, steps: int, rng: Seed = None, *, controls: ArrayLike | None = None) -> Sample:
+        """Simulate one series. `rng` is a seed or a generator."""
+        steps, generator, (m, n) = _count(steps, "steps", 0), _generator(rng), self.observation.shape[-2:]
+        if self.is_diffuse.any():
+            raise Underdetermined("A state without a prior cannot be drawn. Give a finite initial_cov.")
+        self.require_entries(1, steps)
+        limits.require(8.0 * steps * (n + 4) * (n + m), f"A sample of {steps:,} steps")
+        data = Sequences(np.full((steps, m), np.nan), np.array([0, steps]), "one")
+        places, (drift, _) = places_of(data), self._drift(data, self._read_controls(controls, data), 0, None)
+
+        def noise(root: Floats) -> Floats:
+            return times(
+                picked(root, 2, *places).swapaxes(-1, -2), generator.standard_normal((steps, root.shape[-1]))
+            )
+
+        first = self.initial_mean + generator.standard_normal(n) @ self.initial_root
+        drifts, still = stack_of(drift + noise(self.process_root), 1), np.zeros((n, n))
+        system = self._system._replace(drift=drifts, process_root=stack_of(still, 2))
+        states = sweep(system, data.values, belief_of(first, still), "filtered").mean
+        expected = times(picked(self.observation, 2, *places), states) + picked(self.bias, 1, *places)
+        return Sample(states, expected + noise(self.noise_root))
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        controls: ArrayLike | None = None,
+        max_iterations: int = 100,
+        tolerance: float = 1e-4,
+        fixed: str | Iterable[str] = (),
+        threads: int | None = None,
+        progress: Progress = None,
+    ) -> "StateSpace":
+        """EM from this model, until an iteration gains less log-likelihood than `tolerance`.
+
+        It learns each parameter that was given, but for those named in `fixed` and those that vary with the
+        step or the series. A variance of zero or `inf` stays so.
+        """
+        iterations = _count(max_iterations, "max_iterations", 1)
+        if not (isinstance(tolerance, Real) and tolerance >= 0):
+            raise ModelError(f"tolerance must be a number from 0 up, not {tolerance!r}.")
+        free = self.free_names({fixed} if isinstance(fixed, str) else set(fixed))
+        series, quiet = self._read(data), _resources(threads, None)
+        inputs, model, converged = self._read_controls(controls, series), self, False
+        history: list[float] = []
+        kernels.expect_more_work()
+        with reporter(progress) as report:
+            for iteration in range(iterations):
+                found, _ = model._run("lagged", series, inputs, None, quiet)
+                _require_possible(found, series, 0)
+                history.append(float(found.log_likelihood.sum()))
+                if converged := bool(iteration and tolerance and history[-1] - history[-2] < tolerance):
+                    break
+                given = {name: getattr(model, name) for name in AXES}
+                model = StateSpace(**given | improved(model, free, series, inputs, found))
+                del found
+                report(min((iteration + 1) / iterations, 0.99))
+            report(1.0)
+        model.history, model.converged = tuple(history), converged
+        return model
+
+    def to_graph(
+        self, observations: Any, *, controls: ArrayLike | None = None
+    ) -> tuple[FactorGraph, dict[str, Any]]:
+        """The unrolled graph, with the arrays "state" and "observation", and the evidence on it.
+
+        A list of series lies end to end.
+        """
+        data, graph, (m, n) = self._read(observations), FactorGraph(), self.observation.shape[-2:]
+        self.require_entries(len(data.start) - 1, int(data.lengths.max(initial=0)))
+        values = data.by_step(data.values) if data.form == "array" else data.values
+        x = graph.real("state", dim=n, shape=values.shape[:-1]).reshape(-1)
+        y = graph.real("observation", dim=m, shape=values.shape[:-1]).reshape(-1)
+        (series, step), (drift, _) = (
+            places_of(data),
+            self._drift(data, self._read_controls(controls, data), 0, None),
+        )
+        firsts, later, known = (
+            np.flatnonzero(step == 0),
+            np.flatnonzero(step),
+            np.flatnonzero(~self.is_diffuse),
+        )
+        if len(known):
+            mean = picked(self.initial_mean[..., known], 1, firsts, series[firsts])
+            cov = picked(self.initial_cov[..., known[:, None], known], 2, firsts, series[firsts])
+            graph.add(Normal(x[firsts] if len(known) == n else np.eye(n)[known] @ x[firsts], mean, cov=cov))
+        moves, cov = (
+            picked(a, 2, series[later], step[later] - 1) for a in (self.transition, self.process_cov)
+        )
+        if len(later):
+            graph.add(
+                Normal(
+                    x[later], moves @ x[later - 1] + (drift[later - 1] if drift.ndim > 1 else drift), cov=cov
+                )
+            )
+        reads, cov = (picked(a, 2, series, step) for a in (self.observation, self.observation_cov))
+        graph.add(Normal(y, reads @ x + picked(self.bias, 1, series, step), cov=cov))
+        return graph, {"observation": values}
+
+    def __repr__(self) -> str:
+        return "<StateSpace with {1:,} states and {0:,} sensors>".format(*self.observation.shape[-2:])
+
+    @cached_property
+    def _system(self) -> System:
+        return system_of(
+            self.transition, self.offset, self.process_root, self.observation, self.bias, self.noise_root
+        )
+
+    @cached_property
+    def _prior(self) -> Belief:
+        return belief_of(self.initial_mean, self.initial_root, self.is_diffuse)
+
+    def _read(self, observations: Any) -> Sequences:
+        return read_series(observations, self.observation.shape[-2], "observations")
+
+    def _read_controls(self, controls: Any, data: Sequences) -> Floats | None:
+        """A row for each of the data's. One series of them serves all."""
+        if (controls is None) != (self.control is None):
+            raise ModelError("controls= and the model's control matrix go together: give both or neither.")
+        if self.control is None:
+            return None
+        inputs = read_series(controls, self.control.shape[-1], "controls")
+        if np.isnan(inputs.values).any():
+            raise ModelError("Controls cannot be missing.")
+        if np.array_equal(inputs.start, data.start):
+            return inputs.values
+        if inputs.form != "one" or len(inputs.values) != data.lengths.max(initial=0):
+            raise ModelError(
+                f"controls needs a row for each step: {listing(data.lengths)}, not {listing(inputs.lengths)}."
+            )
+        return inputs.values[places_of(data)[1]]
+
+    def _drift(
+        self, data: Sequences, inputs: Floats | None, first: int, push: Floats | None
+    ) -> tuple[Floats, Floats | None]:
+        """What each row's move adds, and the last `push`. After earlier steps, the move is into the row."""
+        series, step = places_of(data)
+        drift = picked(self.offset, 1, series, step + max(first - 1, 0))
+        shape, has_rows = (len(data.start) - 1, self.transition.shape[-1]), data.lengths > 0
+        if (inputs is None or self.control is None) and push is None:
+            return drift, None
+        pushes = np.zeros((len(step), shape[1]))
+        if inputs is not None and self.control is not None:
+            pushes = times(picked(self.control, 2, series, first + step), inputs)
+        last = np.zeros(shape) if push is None else push.copy()
+        last[has_rows] = pushes[data.start[1:][has_rows] - 1]
+        if first:
+            pushes = np.roll(pushes, 1, axis=0)
+            pushes[step == 0] = 0 if push is None else push[has_rows]
+        return drift + pushes, last
+
+    def _first_step(self, after: Estimates | None, count: int) -> int:
+        if after is None:
+            return 0
+        wanted = (count, self.transition.shape[-1])
+        if not isinstance(after, Estimates) or after.reached.belief.mean.shape != wanted:
+            raise ModelError(
+                f"To go on, this needs the estimates for {count:,} series of {wanted[1]} states."
+            )
+        steps = after.reached.steps.tolist() or [0]
+        if min(steps) != max(steps) and (self.varies_in_time or not min(steps)):
+            raise ModelError(
+                "To go on together, all the series must have begun, and be at the same step if the model "
+                f"varies in time. They are at {listing(steps)}."
+            )
+        return int(steps[0])
+
+    def _run(
+        self,
+        wanted: Wanted,
+        data: Sequences,
+        inputs: Floats | None,
+        after: Estimates | None,
+        resources: Resources,
+    ) -> tuple[Found, Floats | None]:
+        count, system, push = len(data.start) - 1, self._system, None
+        first = self._first_step(after, count)
+        self.require_entries(count, first + int(data.lengths.max(initial=0)))
+        if first and self.varies_in_time:
+            stacks = zip(system[2:8], (first - 1,) * 3 + (first,) * 3, strict=True)
+            moved = [Stack(stack.cells[step * stack.by_step :], *stack[1:]) for stack, step in stacks]
+            system = System._make([*system[:2], *moved, system.is_correlated])
+        if inputs is not None or (after and after.reached.push is not None):
+            drift, push = self._drift(data, inputs, first, after.reached.push if after else None)
+            system = system._replace(drift=stack_of(drift, 1, by_row=True))
+        prior = after.reached.belief if after else self._prior
+        found = sweep(
+            system, data.values, prior, wanted, start=data.start, continues=first > 0, resources=resources
+        )
+        return found, push
+
+    def _estimates(
+        self, wanted: Wanted, observations: Any, controls: Any, after: Estimates | None, resources: Resources
+    ) -> Estimates:
+        data = self._read(observations)
+        found, push = self._run(wanted, data, self._read_controls(controls, data), after, resources)
+        steps, earlier = after.reached[:2] if after else (0, 0.0)
+        _require_possible(found, data, steps)
+        reached = Reached(steps + data.lengths, earlier + found.log_likelihood, found.last, push)
+        mean, cov = (None if wanted == "likelihood" else data.by_step(part) for part in found[:2])
+        return Estimates(mean, cov, data.by_sequence(reached.log_likelihood), reached)
+
+
+def _blocks(*corners: Floats) -> Floats:
+    """Two rows of two matrices, whose leading axes broadcast."""
+    lead = np.broadcast_shapes(*(corner.shape[:-2] for corner in corners))
+    full = [np.broadcast_to(corner, lead + corner.shape[-2:]) for corner in corners]
+    return np.block([full[:2], full[2:]])
+
+
+def _require_possible(found: Found, data: Sequences, earlier: Any) -> None:
+    if found.conflicts.max(initial=-1) >= 0:
+        rows = np.flatnonzero(found.conflicts >= 0).tolist()
+        step = int((found.conflicts + earlier)[rows[0]])
+        others = f" So are {len(rows) - 1:,} more: {listing(rows[1:])}." if len(rows) > 1 else ""
+        raise ImpossibleEvidence(
+            f"{'The series' if data.form == 'one' else f'Series {rows[0]}'} is impossible: at step {step}, "
+            f"an exact sensor differs from what is known exactly.{others}",
+            {"step": step},
+            () if data.form == "one" else rows,
+        )
+
+
+def _resources(threads: int | None, progress: Progress) -> Resources:
+    kernels.count_query()
+    return Resources(None, None if threads is None else thread_count(threads), progress)
