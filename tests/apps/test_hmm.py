@@ -127,6 +127,22 @@ def test_a_state_comes_back_from_far_below_the_smallest_double():
     assert 0.8 < drawn.mean() < 0.97
 
 
+def test_a_huge_common_term_changes_only_the_likelihood():
+    model = hmm.HMM([0.2, 0.8], [[0.9, 0.1], [0.3, 0.7]], hmm.LogLikelihood())
+    logs = np.array([[0, 0], [-3, 0], [0, 0], [-3, 0], [0, 0]])
+    shifted = logs - 1e100 * np.array([[1], [0], [1], [0], [1]])
+    assert_allclose(model.smooth(shifted).probs, model.smooth(logs).probs)
+    assert_array_equal(model.viterbi(shifted).states, [1] * 5)
+    assert model.log_likelihood(shifted) == pytest.approx(-3e100)
+
+
+def test_parameters_cannot_be_changed(weather):
+    with pytest.raises(AttributeError, match="Make a new HMM"):
+        weather.transition = np.eye(2)
+    with pytest.raises(ValueError, match="read-only"):
+        weather.emission[0, 0] = 1
+
+
 def test_left_to_right():
     transition = 0.995 * np.eye(6) + 0.005 * np.eye(6, k=1)
     transition[-1, -1] = 1
@@ -284,7 +300,7 @@ EVEN = [0.5, 0.5], np.full((2, 2), 0.5)
         (lambda m: m.smooth(np.zeros((5, 1), int)), "ravel"),
         (lambda m: m.smooth(1), r"needs shape \(steps,\)"),
         (lambda m: m.smooth([[0, 1], 1]), r"needs shape \(steps,\)"),
-        (lambda m: m.filter([0], after=m.filter([[0], [1]])), "1 sequences"),
+        (lambda m: m.filter([0], after=m.filter([[0], [1]])), "as many sequences"),
         (lambda m: m.fit([0], fixed=["means"]), "'means'"),
         (lambda m: m.fit([0], tolerance=-1), "tolerance"),
         (lambda m: m.predict([0], 1.5), "steps"),

@@ -118,7 +118,8 @@ def test_log_likelihoods_become_soft_evidence(calls):
 def plain_chain(steps=100):
     graph = fg.FactorGraph()
     x, y = graph.discrete("x", 2, shape=steps), graph.discrete("y", 3, shape=steps)
-    graph.add(fg.Table([x[:-1], x[1:]], [[2, 1], [0, 3]]))
+    tables = np.array([[[2, 1], [0, 3]], [[1, 2], [0, 1]]])[np.arange(steps - 1) // 7 % 2]
+    graph.add(fg.Table([x[:-1], x[1:]], tables))
     graph.add(fg.Categorical(y, [[0.6, 0.4, 0], [0, 0.3, 0.7]], given=x))
     return graph, x, y
 
@@ -151,6 +152,7 @@ def test_conflicts_joints_and_progress(calls):
         with pytest.raises(fg.ImpossibleEvidence, match=r"y\[3\]=2, y\[8\]=0"):
             verb(graph, {y[:10]: [1, 1, 1, 2, 1, 1, 1, 1, 0, 1]})
     seen = []
-    posterior = fg.infer(graph, {y[3]: 0}, progress=seen.append)
+    posterior = pickle.loads(pickle.dumps(fg.plan(graph))).infer({y[3]: 0}, progress=seen.append)
     assert_allclose(posterior.joint(x[5], y[7]).probs.sum(axis=0), posterior[y[7]].probs)
     assert (seen[-1], len(calls)) == (1, 3)
+    compare(graph, {y[50]: 1})

@@ -45,11 +45,10 @@ class _Assignments(ByVariable[Any], Account):
         variable = self._selection.catalog.resolve(key)
         if variable.is_real:
             raise ModelError(f"{variable.name!r} is real, so it has values and no indices.")
+        by_case = self._states.transpose(*range(1, self._states.ndim), 0)
         if variable.shape and (run := self._selection.whole(variable)):
-            return (
-                np.moveaxis(self._states[run], 0, -1).reshape(*self._states.shape[1:], *variable.shape).copy()
-            )
-        return np.asarray(np.moveaxis(self._states, 0, -1)[..., self._selection.checked_ids(variable)])
+            return by_case[..., run].reshape(*by_case.shape[:-1], *variable.shape).copy()
+        return np.asarray(by_case[..., self._selection.checked_ids(variable)])
 
     def __getitem__(self, key: Key) -> Any:
         variable = self._selection.catalog.resolve(key)

@@ -17,6 +17,13 @@ from factorgraphs.model.states import UNOBSERVED
 from factorgraphs.model.variables import Variable
 
 
+def are_all_sound(logs: Floats) -> bool:
+    """Two reductions settle it, unless there is a zero weight."""
+    return bool(
+        logs.max(initial=0) <= 1e200 and (logs.min(initial=0) >= -1e200 or are_sound_logs(logs).all())
+    )
+
+
 class Likelihood:
     """Soft evidence: a weight for each state, multiplied into the model as it stands.
 
@@ -36,7 +43,7 @@ class Likelihood:
         array = numbers(list(given.values()) if isinstance(given, Mapping) else given, "Likelihood")
         with np.errstate(divide="ignore", invalid="ignore"):
             self._logs: Floats = array if weights is None else np.log(array)
-        if not are_sound_logs(self._logs).all():
+        if not are_all_sound(self._logs):
             raise ModelError(f"A Likelihood's weights must be finite and not negative. {LOG_RULE}.")
 
     def logs_for(self, variable: Variable) -> Floats:
@@ -50,7 +57,7 @@ class Likelihood:
         shape = (*variable.shape, count)
         if logs.shape not in (shape, (count,)):
             raise ModelError(f"The Likelihood of {variable.name!r} needs shape {shape}, not {logs.shape}.")
-        return np.broadcast_to(logs, shape).reshape(-1, count)
+        return (logs if logs.shape == shape else np.broadcast_to(logs, shape)).reshape(-1, count)
 
     def __repr__(self) -> str:
         return f"Likelihood(log={np.array2string(self._logs, separator=', ', precision=4)})"
@@ -163,6 +170,10 @@ def stack_soft(parts: Sequence[tuple[Ints, Floats]]) -> Soft | None:
     """Join ids with their logs, shaped `(ids, states, rows)`."""
     if not parts:
         return None
+    if len(parts) == 1 and parts[0][1].flags.writeable:
+        (ids, logs), (count, states, rows) = parts[0], parts[0][1].shape
+        start = np.arange(0, (count + 1) * states, states)
+        return Soft(ids, start, np.ascontiguousarray(logs).reshape(count * states, rows))
     lengths = np.concatenate([np.full(len(ids), logs.shape[1]) for ids, logs in parts])
     stacked = np.concatenate([logs.reshape(len(ids) * logs.shape[1], logs.shape[2]) for ids, logs in parts])
     return Soft(np.concatenate([ids for ids, _ in parts]), starts(lengths), np.ascontiguousarray(stacked))

@@ -132,7 +132,8 @@ def _read_array(catalog: Catalog, variable: Variable, given: Any) -> tuple[Ints,
         raise ModelError(
             f"The evidence on {variable.name!r} needs shape {variable.shape}, not {values.shape}."
         )
-    codes = np.broadcast_to(read_codes(variable.declaration.states, values, variable.name), variable.shape)
+    codes = read_codes(variable.declaration.states, values, variable.name)
+    codes = codes if codes.shape else np.broadcast_to(codes, variable.shape)
     return _where_seen(catalog.ids(variable), codes, codes != UNOBSERVED)
 
 

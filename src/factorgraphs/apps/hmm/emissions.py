@@ -14,7 +14,7 @@ from factorgraphs.engines.chains.discrete.beliefs import add_rows
 from factorgraphs.engines.chains.discrete.layout import Emissions
 from factorgraphs.errors import ModelError
 from factorgraphs.model import categorical
-from factorgraphs.model.evidence import Likelihood
+from factorgraphs.model.evidence import Likelihood, are_all_sound
 from factorgraphs.model.factors import LOG_RULE, are_sound_logs
 from factorgraphs.model.graph import FactorGraph
 from factorgraphs.model.numeric import numbers
@@ -49,7 +49,16 @@ def logs_of(probs: Floats) -> Floats:
         return np.log(probs)
 
 
-class Emission(ABC):
+class Unchanging:
+    """What is worked out from the parameters is kept, so they cannot be set again."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in self.__dict__ and not name.startswith("_"):
+            raise AttributeError(f"{name} cannot be changed. Make a new {type(self).__name__}.")
+        super().__setattr__(name, value)
+
+
+class Emission(Unchanging, ABC):
     """The distribution of an observation in each state. `values` are what `read` gave."""
 
     size: int | None = None
@@ -172,7 +181,7 @@ class LogLikelihood(Emission):
     def logs(self, values: Floats, size: int, threads: int | None) -> Floats:
         if not self.function:
             values = with_width(values, size, "log-likelihoods")
-            if values.min(initial=0) >= -1e200 and values.max(initial=0) <= 1e200:
+            if are_all_sound(values):
                 return values
         seen = ~np.isnan(values).all(axis=1) if self.ndim else ~np.isnan(values)
         logs, shown = np.zeros((len(values), size)), values[seen]

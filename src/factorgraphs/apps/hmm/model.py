@@ -12,6 +12,7 @@ from factorgraphs.apps.hmm.emissions import (
     Categorical,
     Emission,
     LogLikelihood,
+    Unchanging,
     distributions,
     logs_of,
     normalised,
@@ -34,7 +35,7 @@ from factorgraphs.runtime.threads import Progress, reporter, thread_count
 _TRIAL_ITERATIONS = 15
 
 
-class HMM:
+class HMM(Unchanging):
     """A hidden Markov model with the states 0, 1, ... It never changes: `fit` returns a new one.
 
     `initial` is the distribution of the first state, and `transition[i, j]` the chance of a move from i to j.
@@ -54,6 +55,8 @@ class HMM:
     ) -> None:
         self.initial = distributions(initial, "initial", 1)
         self.transition = distributions(transition, "transition", 2)
+        if isinstance(emission, type):
+            raise ModelError(f"emission takes an instance of {emission.__name__}, not the class.")
         if callable(emission):
             emission = LogLikelihood(emission)
         self._is_plain = not isinstance(emission, Emission)
@@ -168,10 +171,8 @@ class HMM:
         `fixed` names what to keep: "initial", "transition", "emission", or a Gaussian's "mean", "variance" or
         "cov". Zeros stay zero, and a state that the data never visit keeps its parameters.
         """
-        iterations, kept = (
-            _count(max_iterations, "max_iterations", 1),
-            {fixed} if isinstance(fixed, str) else set(fixed),
-        )
+        iterations = _count(max_iterations, "max_iterations", 1)
+        kept = set(fixed) if isinstance(fixed, Iterable) and not isinstance(fixed, str) else {fixed}
         if not (isinstance(tolerance, Real) and tolerance >= 0):
             raise ModelError(f"tolerance must be a number from 0 up, not {tolerance!r}.")
         names = ("initial", "transition", "emission", *self._emission.parameters)
@@ -197,12 +198,8 @@ class HMM:
         """
         size, tries, generator = _count(states, "states", 1), _count(tries, "tries", 1), _generator(rng)
         limits.require(100.0 * size * size, f"A model with {size:,} states")
-        guess, resources, read, found = (
-            guesser(data, size, emission, generator),
-            _resources(threads, None),
-            None,
-            [],
-        )
+        guess, resources = guesser(data, size, emission, generator), _resources(threads, None)
+        read, found = None, []
         with reporter(progress) as report:
             for trial in range(tries):
                 moves = 0.5 * generator.dirichlet(np.ones(size), size) + 0.5 / size
@@ -219,11 +216,8 @@ class HMM:
         A list of sequences lies end to end. Log-likelihoods become soft evidence on "state".
         """
         data, graph = self._read(observations), FactorGraph()
-        state = graph.discrete(
-            "state",
-            self._size,
-            data.by_step(data.values).shape[:2] if data.form == "array" else len(data.values),
-        )
+        shape = data.by_step(data.values).shape[:2] if data.form == "array" else len(data.values)
+        state = graph.discrete("state", self._size, shape)
         steps, is_later = state.reshape(-1), shared_links(data.start) >= 0
         graph.add(categorical.Categorical(steps[~is_later], self.initial))
         if len(later := np.flatnonzero(is_later)):
@@ -256,8 +250,8 @@ class HMM:
         wanted = (len(fresh.start) - 1, self._size)
         if not isinstance(after, Beliefs) or after.reached.logs.shape != wanted:
             raise ModelError(
-                f"To go on, this needs a result of filter or smooth for {wanted[0]:,} sequences "
-                f"and {wanted[1]:,} states."
+                f"To go on, this needs a result of filter or smooth with {wanted[1]:,} states, "
+                f"and as many sequences as now ({wanted[0]:,})."
             )
         has_begun = after.reached.steps > 0
         fresh.links[fresh.start[:-1][has_begun & (fresh.start[1:] > fresh.start[:-1])]] = 0
@@ -283,7 +277,7 @@ class HMM:
         chains = self._continued(self._chains(data, Resources()), after)
         probs = queries.filtered(chains, Resources()).probs[data.start[rows[0]] :]
         step = int(np.isnan(probs[:, 0]).argmax()) + (int(after.reached.steps[rows[0]]) if after else 0)
-        others = f" So are {len(rows) - 1:,} more: {listing(rows[1:])}." if len(rows) > 1 else ""
+        others = f" Also impossible: {listing(rows[1:])}." if len(rows) > 1 else ""
         raise ImpossibleEvidence(
             f"{'The sequence' if data.form == 'one' else f'Sequence {rows[0]}'} is impossible: no state that "
             f"can be reached at step {step} emits its observation.{others}",

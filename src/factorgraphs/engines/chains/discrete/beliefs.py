@@ -4,10 +4,11 @@ Each is tried in plain numbers, and redone in logs if a message is in logs or th
 """
 
 import math
+from collections.abc import Sized
 
 from factorgraphs.arrays import Codes, Floats, Ints
-from factorgraphs.engines.chains.discrete.layout import FORWARD, LOW, TINY, Chains
-from factorgraphs.engines.chains.discrete.products import product
+from factorgraphs.engines.chains.discrete.layout import BACKWARD, FORWARD, LOW, TINY, Chains, table_start
+from factorgraphs.engines.chains.discrete.products import product, registers
 from factorgraphs.engines.chains.discrete.sums import (
     Messages,
     add_logs,
@@ -44,13 +45,14 @@ def combine(
         while t >= chains.start[own + 1]:
             own += 1
         end = chains.start[own + 1] - 1
-        if size == 4:  # With a constant size the loops unroll.
-            t = _plain_marginals(chains, 4, t, min(last, end), forward, backward, scratch)
+        stop, ones = min(last, end), scratch[ONES]
+        if size == 4:  # The loops unroll, as in a sweep.
+            t = _plain_marginals(chains, (0, 0, 0, 0), t, stop, forward, backward, ones, registers())
         else:
-            t = _plain_marginals(chains, size, t, min(last, end), forward, backward, scratch)
+            t = _plain_marginals(chains, logs, t, stop, forward, backward, ones, weights)
         if t == last:
             break
-        weighed_logs(chains, forward, t, logs)
+        shift = weighed_logs(chains, forward, t, logs)
         if len(backward.values) and t < end:
             add_logs(backward.values[t], backward.are_logs[t], logs)
         peak, total = _from_logs(logs, weights)
@@ -58,7 +60,7 @@ def combine(
             forward.values[t, j] = weights[j] / total
         if t == end:
             scale = math.log(total) if total > 0 else 0.0
-            log_z[own] += peak + scale
+            log_z[own] += shift + peak + scale
             for j in range(size):
                 ends[own, j] = logs[j] - scale
         t += 1
@@ -66,26 +68,33 @@ def combine(
 
 @inline
 def _plain_marginals(
-    chains: Chains, size: int, first: int, last: int, forward: Messages, backward: Messages, scratch: Floats
+    chains: Chains,
+    states: Sized,
+    first: int,
+    last: int,
+    forward: Messages,
+    backward: Messages,
+    ones: Floats,
+    weights: Floats,
 ) -> int:
     """Returns the first step that needs logs."""
-    is_smoothing, weights, ones = len(backward.values) > 0, scratch[1], scratch[ONES]
-    for t in range(first, last):
+    is_smoothing = len(backward.values) > 0
+    for t in range(max(first, 0), last):  # This shows the compiler that no index wraps around.
         if forward.are_logs[t] or (is_smoothing and backward.are_logs[t]):
             return t
         out, other = forward.values[t], backward.values[t] if is_smoothing else ones
-        total = _weigh(size, out, chains.emissions.plain[chains.rows[t]], other, weights)
+        total = _weigh(states, out, chains.emissions.plain[chains.rows[t]], other, weights)
         if total < LOW:
             return t
-        for j in range(size):
+        for j in range(len(states)):
             out[j] = weights[j] * (1 / total)
     return last
 
 
 @reassociating
-def _weigh(size: int, message: Floats, emission: Floats, other: Floats, out: Floats) -> float:
+def _weigh(states: Sized, message: Floats, emission: Floats, other: Floats, out: Floats) -> float:
     total = 0.0
-    for j in range(size):
+    for j in range(len(states)):
         out[j] = weight = message[j] * other[j] * (emission[j] if emission[j] > TINY else 0.0)
         total += weight
     return total
@@ -119,16 +128,16 @@ def count_moves(
     `counts[0]`, a block at a time, and the table is left to the caller. Steps in logs add to `counts[1]`.
     """
     size, plain, held = forward.values.shape[1], chains.emissions.plain, 0
-    u, ahead, ones = scratch[0], scratch[3], scratch[ONES]
+    states, u, ahead, ones = counts[0, 0], scratch[0], scratch[3], scratch[ONES]
     for t in range(first, last):
         if t + 1 < len(chains.links) and chains.links[t + 1] >= 0:
             total = 0.0
             if not (forward.are_logs[t] or backward.are_logs[t + 1]):
-                _weigh(size, forward.values[t], plain[chains.rows[t]], ones, u)
+                _weigh(states, forward.values[t], plain[chains.rows[t]], ones, u)
                 product(u, size, chains.transitions.plain, 0, size, ahead, False)
                 emission, v = plain[chains.rows[t + 1]], arriving[held * size :]
-                _weigh(size, backward.values[t + 1], emission, ones, v)
-                total = _weigh(size, backward.values[t + 1], emission, ahead, scratch[1])
+                _weigh(states, backward.values[t + 1], emission, ones, v)
+                total = _weigh(states, backward.values[t + 1], emission, ahead, scratch[1])
             if total < LOW:
                 _count_in_logs(chains, t, forward, backward, counts[1], scratch)
             else:
@@ -173,10 +182,12 @@ def draw_back(
         link = chains.links[t + 1] if t + 1 < len(chains.links) else -1
         emission = chains.emissions.plain[chains.rows[t]]
         for draw in range(drawn.shape[1]):
-            at, total = ((2 * link + 1) * size + drawn[t + 1, draw]) * size if link >= 0 else 0, 0.0
+            at, total = 0, 0.0
+            if link >= 0:
+                at = table_start(transitions, link, BACKWARD, size) + drawn[t + 1, draw] * size
             if not forward.are_logs[t]:
                 column = transitions.plain[at:] if link >= 0 else ones
-                total = _weigh(size, forward.values[t], emission, column, weights)
+                total = _weigh(logs, forward.values[t], emission, column, weights)
             if total < LOW:
                 weighed_logs(chains, forward, t, logs)
                 if link >= 0:

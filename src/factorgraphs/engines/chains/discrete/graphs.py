@@ -14,7 +14,14 @@ from factorgraphs.arrays import Codes, Flags, Floats, Ints, spans, starts
 from factorgraphs.engines.chains import Chain, Found
 from factorgraphs.engines.chains.discrete import queries
 from factorgraphs.engines.chains.discrete.layout import Chains, Emissions, Transitions
-from factorgraphs.engines.chains.discrete.leaves import Readings, Symbols, Term, merge, unless_in_order
+from factorgraphs.engines.chains.discrete.leaves import (
+    Readings,
+    Symbols,
+    Term,
+    are_distinct,
+    merge,
+    unless_in_order,
+)
 from factorgraphs.engines.discrete.execution import Resources
 from factorgraphs.model.assignments import Assigned
 from factorgraphs.model.equations import GaussianFactor
@@ -23,11 +30,11 @@ from factorgraphs.model.posterior import Deferred
 from factorgraphs.model.selection import as_slice
 from factorgraphs.model.snapshot import Snapshot
 from factorgraphs.model.wiring import Group
-from factorgraphs.runtime.budget import Budget
+from factorgraphs.runtime import limits
 from factorgraphs.structure.paths import Paths, find_paths
 
-_VARIABLES_PER_GROUP = 16
-"""With fewer, the general engine is as quick, since each group and array costs some Python here."""
+_FEWEST_VARIABLES, _FEWEST_PER_GROUP = 100, 16
+"""With fewer, the general engine is as quick, since each query, group and array costs some Python here."""
 
 
 class _Block(NamedTuple):
@@ -44,7 +51,9 @@ class _Block(NamedTuple):
 
 def recognise(snapshot: Snapshot) -> Chain | None:
     catalog = snapshot.catalog
-    if _VARIABLES_PER_GROUP * max(len(snapshot.groups), len(catalog.declared), 2) > catalog.count:
+    if catalog.count < max(
+        _FEWEST_VARIABLES, _FEWEST_PER_GROUP * max(len(snapshot.groups), len(catalog.declared))
+    ):
         return None
     groups = [group for group in snapshot.groups if len(group.ids)]
     if (
@@ -129,6 +138,8 @@ class _ChainGraph:
                 factor.log_values.reshape(-1, self._size, self._size),
                 factor.table_numbers().ravel(),
             )
+            is_new = np.append(True, (logs[1:] != logs[:-1]).any(axis=(1, 2)))  # Repeats stay in the cache.
+            logs, numbers = logs[is_new], (is_new.cumsum() - 1)[numbers]
             steps, is_reversed = self._paths.arrivals(ids)
             for chosen, turned in (~is_reversed, logs), (is_reversed, logs.swapaxes(1, 2)):
                 if chosen.any():
@@ -156,9 +167,9 @@ class _ChainGraph:
         observed twice, soft evidence on a child, or a job that does not fit.
         """
         needed = self._table_bytes + 8 * answer + queries.bytes_needed(self._count, self._size, 4)
-        if evidence.layout or not Budget(resources.max_memory).fits(needed):
+        if evidence.layout or needed > limits.allowance(resources.max_memory, needed):
             return None
-        if evidence.soft and (self._paths.steps[evidence.soft.variables] < 0).any():
+        if evidence.soft and self._children and (self._paths.steps[evidence.soft.variables] < 0).any():
             return None
         states = np.full((self._catalog.count, 1), -1, np.int32)
         values = np.full((self._catalog.column_count, 1), np.nan)
@@ -166,9 +177,10 @@ class _ChainGraph:
             (states, (evidence.variables, evidence.codes)),
             (values, evidence.measured),
         ):
-            if (run := as_slice(places)) is None and np.bincount(places).max(initial=0) > 1:
-                return None
-            out[run or places, 0] = given[:, 0]
+            if len(places):
+                if not (run := as_slice(places)) and not are_distinct(places):
+                    return None
+                out[run or places, 0] = given[:, 0]
         return Assigned(states, values)
 
     def _chains(
@@ -180,8 +192,7 @@ class _ChainGraph:
             steps = unless_in_order(self._paths.steps[soft.variables], self._count)
             terms.append(Term(steps, soft.logs.reshape(-1, self._size)))
         for block in self._blocks:
-            codes = seen.states[block.ids, 0]
-            if block.name in self._steps and codes.max() >= 0:
+            if block.name in self._steps and (codes := seen.states[block.ids, 0]).max() >= 0:
                 known = np.flatnonzero(codes >= 0)
                 logs = np.where(np.eye(self._size, dtype=bool), 0, -np.inf)
                 terms.append(Term(self._paths.steps[block.ids][known], logs, codes[known]))

@@ -12,7 +12,7 @@ import numpy as np
 from factorgraphs.arrays import Codes, Floats, Ints
 from factorgraphs.engines.chains.discrete.products import OVERRUN
 from factorgraphs.runtime.elementary import exp
-from factorgraphs.runtime.kernels import call_fixed, leaf
+from factorgraphs.runtime.kernels import call_fixed, inline, leaf
 
 FORWARD, BACKWARD = 0, 1
 
@@ -26,7 +26,7 @@ TINY = 1e-300
 
 
 class Transitions(NamedTuple):
-    """Square tables, end to end. Number `2 * link + way` has a row for each state that a pass comes from."""
+    """Square tables, end to end. Each link has one for each way, with a row for each state to come from."""
 
     logs: Floats
     plain: Floats
@@ -41,14 +41,19 @@ class Transitions(NamedTuple):
         peaks = logs.max(axis=(1, 2))
         peaks[peaks == -np.inf] = 0
         both = _aligned(2 * logs.size)
-        tables = both[:-OVERRUN].reshape(len(logs), 2, *logs.shape[1:])
-        tables[:, FORWARD] = logs - peaks[:, None, None]
-        tables[:, BACKWARD] = tables[:, FORWARD].swapaxes(1, 2)
+        tables = both[:-OVERRUN].reshape(2, *logs.shape)
+        np.subtract(logs, peaks[:, None, None], out=tables[FORWARD])
+        tables[BACKWARD] = tables[FORWARD].swapaxes(1, 2)
         plain = _aligned(2 * logs.size)
         np.exp(np.maximum(both, np.log(FLOOR)), out=plain, where=both > -np.inf)
-        leads = np.asarray((tables > -np.inf).any(axis=0))
+        leads = np.asarray((tables > -np.inf).any(axis=1))
         bands = np.stack([leads.argmax(axis=1), logs.shape[1] - leads[:, ::-1].argmax(axis=1)], axis=-1)
         return cls(both, plain, peaks, bands)
+
+
+@inline
+def table_start(transitions: Transitions, link: int, way: int, size: int) -> int:
+    return (way * len(transitions.peaks) + link) * size * size
 
 
 def _aligned(count: int) -> Floats:
@@ -71,7 +76,8 @@ class Emissions(NamedTuple):
         logs = np.require(logs, np.float64, ["C", "W"])
         count = len(logs) * for_sums
         made = cls(logs, np.empty((count, logs.shape[1])), np.empty(count))
-        call_fixed(scale_emissions, 30 * made.plain.size, made, made.plain.reshape(-1))
+        if count:
+            call_fixed(scale_emissions, 30 * made.plain.size, made, made.plain.reshape(-1))
         return made
 
 

@@ -27,7 +27,7 @@ def merge(terms: list[Term], count: int, size: int) -> tuple[Floats, Codes]:
     """Logs, and a row of them for each of `count` steps. Steps share rows as far as one term lets them."""
     logs, rows, rest = np.zeros((1, size)), None, []
     for term in terms:
-        if rows is None and (term.steps is None or (len(term.steps) == count and _are_distinct(term.steps))):
+        if rows is None and (term.steps is None or (len(term.steps) == count and are_distinct(term.steps))):
             term = term if len(term.logs) <= count else Term(term.steps, term.each())
             logs, rows = term.logs, np.arange(count, dtype=np.int32) if term.rows is None else term.rows
             if term.steps is not None:
@@ -54,7 +54,7 @@ def merge(terms: list[Term], count: int, size: int) -> tuple[Floats, Codes]:
     return np.concatenate([logs, own]) if len(logs) else own, rows
 
 
-def _are_distinct(steps: Ints) -> bool:
+def are_distinct(steps: Ints) -> bool:
     return bool(np.bincount(steps).max(initial=0) <= 1)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from factorgraphs.arrays import Codes, Floats
-from factorgraphs.engines.chains.discrete.layout import Chains
+from factorgraphs.engines.chains.discrete.layout import BACKWARD, Chains, table_start
 from factorgraphs.engines.chains.discrete.products import product
 from factorgraphs.engines.chains.discrete.sums import take_peak
 from factorgraphs.runtime.kernels import inline, leaf
@@ -40,7 +40,7 @@ def _ascend(
             for j in range(size):
                 message[j] = chains.initial[min(own, len(chains.initial) - 1), j]
         else:
-            product(scores[t - 1], size, transitions.logs, 2 * link * size * size, size, message, True)
+            product(scores[t - 1], size, transitions.logs, link * size * size, size, message, True)
             shift += transitions.peaks[link]
         out, emission, is_near, is_high = scores[t], chains.emissions.logs[chains.rows[t]], False, False
         for j in range(size):
@@ -48,8 +48,19 @@ def _ascend(
             is_near |= score > -_DRIFT
             is_high |= score > _DRIFT
         if is_high or not is_near or t == end:
-            shift += take_peak(out)
+            shift += _recentre(message[:size], emission, out)
     return shift
+
+
+@leaf
+def _recentre(message: Floats, emission: Floats, out: Floats) -> float:
+    """Their sum with a peak of zero. Each loses its own peak first, or a huge one would swamp the other."""
+    for j in range(len(out)):
+        out[j] = emission[j]
+    shift = take_peak(message) + take_peak(out)
+    for j in range(len(out)):
+        out[j] += message[j]
+    return shift + take_peak(out)
 
 
 @leaf
@@ -67,7 +78,7 @@ def _descend(chains: Chains, size: int, first: int, last: int, scores: Floats, s
     state = states[last] if last < len(states) and chains.links[last] >= 0 else 0
     for t in range(last - 1, first - 1, -1):
         link = chains.links[t + 1] if t + 1 < len(states) else -1
-        best, at, state = -np.inf, ((2 * link + 1) * size + state) * size, 0
+        best, at, state = -np.inf, table_start(chains.transitions, link, BACKWARD, size) + state * size, 0
         for i in range(size):
             score = scores[t, i] + (logs[np.uint64(at + i)] if link >= 0 else 0.0)
             state = i if score > best else state

@@ -4,11 +4,13 @@ LLVM vectorises only innermost loops, which would load and store the result for 
 out their vector instructions, which it then fits to any processor.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any
 
+import numpy as np
+
 from factorgraphs.arrays import Floats
-from factorgraphs.runtime.kernels import inline, intrinsic
+from factorgraphs.runtime.kernels import fusing, inline, intrinsic
 
 OVERRUN = 3
 """The spare numbers that must follow the matrix and the result, since columns go in fours."""
@@ -64,6 +66,23 @@ _sum_4, _sum_16, _sum_32 = (_block(width, False) for width in (4, 16, 32))
 _max_4, _max_16, _max_32 = (_block(width, True) for width in (4, 16, 32))
 
 
+def _allocate_four(context: Any, builder: Any, types: Any, _: Any) -> Any:
+    from numba.core import cgutils
+
+    array, count = context.make_array(types.return_type)(context, builder), cgutils.intp_t
+    data = cgutils.alloca_once(builder, context.get_data_type(types.return_type.dtype), 4)
+    context.populate_array(
+        array, data=data, shape=[count(4)], strides=[count(8)], itemsize=count(8), meminfo=None
+    )
+    return array._getvalue()
+
+
+@intrinsic("float64[::1]()", _allocate_four)
+def registers() -> Floats:
+    """Room for four numbers, until the caller returns. In unrolled loops they need no memory at all."""
+    return np.empty(4)
+
+
 @inline
 def product(
     vector: Floats, count: int, matrix: Floats, at: int, size: int, out: Floats, is_max: bool
@@ -88,3 +107,14 @@ def product(
         else:
             _sum_4(vector, count, matrix, at, size, out, column)
         column += 4
+
+
+@fusing
+def small_product(states: Sized, vector: Floats, matrix: Floats, at: int, out: Floats) -> None:
+    """Sums for a few states, where packing them into vectors would cost more than it saves."""
+    size = len(states)
+    for j in range(size):
+        total = vector[0] * matrix[np.uint64(at + j)]
+        for i in range(1, size):
+            total += vector[i] * matrix[np.uint64(at + i * size + j)]
+        out[j] = total

@@ -20,7 +20,7 @@ from factorgraphs.engines.discrete.execution import Resources
 from factorgraphs.runtime.kernels import call_fixed
 from factorgraphs.runtime.threads import STOP, Stopped, crew, new_pulse, reporter, thread_count
 
-_SLICE_NANOSECONDS = 5e5
+_SLICE_NANOSECONDS = 1e6
 _NO_MESSAGES = Messages(np.empty((0, 1)), np.empty(0, bool))
 
 

@@ -8,13 +8,14 @@ goes back to plain numbers as soon as it can.
 """
 
 import math
+from collections.abc import Sized
 from typing import NamedTuple
 
 import numpy as np
 
 from factorgraphs.arrays import Flags, Floats
-from factorgraphs.engines.chains.discrete.layout import FLOOR, FORWARD, LOW, Chains, Transitions
-from factorgraphs.engines.chains.discrete.products import product
+from factorgraphs.engines.chains.discrete.layout import FLOOR, FORWARD, LOW, Chains, Transitions, table_start
+from factorgraphs.engines.chains.discrete.products import product, registers, small_product
 from factorgraphs.runtime.elementary import exp, log
 from factorgraphs.runtime.kernels import inline, leaf, reassociating
 
@@ -50,44 +51,67 @@ def sweep(
         if start[own] <= before < start[own + 1]:
             if not sent.are_logs[before]:
                 stop = min(end, start[own + 1]) if way == FORWARD else max(end, start[own] - 1)
-                if size == 4:  # With a constant size the loops unroll.
-                    reached, shift = _plain_steps(chains, 4, way, t, stop, sent, scratch)
-                else:
-                    reached, shift = _plain_steps(chains, size, way, t, stop, sent, scratch)
+                reached, shift = _plain_run(chains, way, t, stop, sent, scratch)
                 if reached != t:
                     t = reached
                     log_z[own] += shift
                     continue
-            weighed_logs(chains, sent, before, logs)
+            shift = weighed_logs(chains, sent, before, logs)
         else:
             initial = chains.initial[min(own, len(chains.initial) - 1)]
             for j in range(size):
                 logs[j] = message[j] = initial[j] if way == FORWARD else 0.0
         if link >= 0:
-            shift = log_product(chains.transitions, link, way, logs, message, scratch)
+            shift += log_product(chains.transitions, link, way, logs, message, scratch)
         shift += take_peak(message)
         sent.are_logs[t] = _settle(message)
         log_z[own] += shift
         t += stride
 
 
+@leaf
+def _plain_run(
+    chains: Chains, way: int, t: int, stop: int, sent: Messages, scratch: Floats
+) -> tuple[int, float]:
+    """The length of a tuple is known when compiling, so the loops over a few states unroll."""
+    size = sent.values.shape[1]
+    if size == 2:
+        return _plain_steps(chains, (0, 0), way, t, stop, sent, registers(), registers())
+    if size == 3:
+        return _plain_steps(chains, (0, 0, 0), way, t, stop, sent, registers(), registers())
+    if size == 4:
+        return _plain_steps(chains, (0, 0, 0, 0), way, t, stop, sent, registers(), registers())
+    return _plain_steps(chains, sent.values[t], way, t, stop, sent, scratch[1], scratch[2])
+
+
 @inline
 def _plain_steps(
-    chains: Chains, size: int, way: int, t: int, stop: int, sent: Messages, scratch: Floats
+    chains: Chains,
+    states: Sized,
+    way: int,
+    t: int,
+    stop: int,
+    sent: Messages,
+    message: Floats,
+    weighed: Floats,
 ) -> tuple[int, float]:
     """Go on until a message leaves the range. Returns that step, and the log of the scales taken out."""
-    transitions, emissions = chains.transitions, chains.emissions
-    message, weighed, stride, shift = scratch[1], scratch[2], 1 - 2 * way, 0.0
+    transitions, emissions, size = chains.transitions, chains.emissions, len(states)
+    stride, shift = 1 - 2 * way, 0.0
     row = chains.rows[t - stride]
     for j in range(size):
         weighed[j] = sent.values[t - stride, j] * _floored(emissions.plain[row, j])
     while t != stop:
-        link = chains.links[t + way]
-        product(weighed, size, transitions.plain, (2 * link + way) * size * size, size, message, False)
-        peaks, row = emissions.peaks[row] + transitions.peaks[link], chains.rows[t]
-        kept = sent.values[t]
-        total = _keep(size, message, emissions.plain[row], kept, weighed)
-        if not 2.0**-30 < total < 2.0**8:
+        at, link = np.uint64(t), chains.links[np.uint64(t + way)]
+        table = table_start(transitions, link, way, size)
+        if size <= 4:
+            small_product(states, weighed, transitions.plain, table, message)
+        else:
+            product(weighed, size, transitions.plain, table, size, message, False)
+        peaks, row = emissions.peaks[row] + transitions.peaks[np.uint32(link)], chains.rows[at]
+        kept = sent.values[at]
+        total = _keep(states, message, emissions.plain[row], kept, weighed)
+        if not 2.0**-70 < total < 2.0**8:
             if not 0 < total < 2.0**100:
                 break
             for j in range(size):
@@ -95,16 +119,16 @@ def _plain_steps(
                 weighed[j] *= 1 / total
             shift += math.log(total)
         shift += peaks
-        sent.are_logs[t] = False
+        sent.are_logs[at] = False
         t += stride
     return t, shift
 
 
 @reassociating
-def _keep(size: int, message: Floats, emission: Floats, kept: Floats, weighed: Floats) -> float:
+def _keep(states: Sized, message: Floats, emission: Floats, kept: Floats, weighed: Floats) -> float:
     """Copy a message, and weigh it for the next step. Returns its sum, which is huge if it is too faint."""
     total = 0.0
-    for j in range(size):
+    for j in range(len(states)):
         kept[j] = value = message[j]
         weighed[j] = value * _floored(emission[j])
         total += 2.0**100 if (value > 0) & (value < LOW) else value
@@ -118,12 +142,14 @@ def _floored(weight: float) -> float:
 
 
 @leaf
-def weighed_logs(chains: Chains, sent: Messages, t: int, out: Floats) -> None:
-    """The logs of a step's message times its emission."""
-    message, emission = sent.values[t], chains.emissions.logs[chains.rows[t]]
+def weighed_logs(chains: Chains, sent: Messages, t: int, out: Floats) -> float:
+    """The logs of a step's message times its emission. Returns the emission's peak, which is left out."""
+    message, row = sent.values[t], chains.rows[t]
+    emission, peak = chains.emissions.logs[row], chains.emissions.peaks[row]
     for j in range(len(message)):
-        out[j] = emission[j]
+        out[j] = emission[j] - peak
     add_logs(message, sent.are_logs[t], out)
+    return peak  # type: ignore[no-any-return]
 
 
 @leaf
@@ -177,12 +203,12 @@ def log_product(
     plain, sums = scratch[1], scratch[2]
     peak = take_peak(logs[:size])
     exponentiate(logs[:size], -400.0, plain)
-    product(plain, size, transitions.plain, (2 * link + way) * size * size, size, sums, False)
+    product(plain, size, transitions.plain, table_start(transitions, link, way, size), size, sums, False)
     for j in range(size):
         out[j] = 0.0
         if sums[j] < LOW:
             low, high = transitions.bands[way, j, 0], transitions.bands[way, j, 1]
-            at = ((2 * link + 1 - way) * size + j) * size
+            at = table_start(transitions, link, 1 - way, size) + j * size
             largest, total = -np.inf, 0.0
             for i in range(low, high):
                 largest = max(largest, logs[i] + transitions.logs[at + i])
