@@ -155,4 +155,7 @@ def test_conflicts_joints_and_progress(calls):
     posterior = pickle.loads(pickle.dumps(fg.plan(graph))).infer({y[3]: 0}, progress=seen.append)
     assert_allclose(posterior.joint(x[5], y[7]).probs.sum(axis=0), posterior[y[7]].probs)
     assert (seen[-1], len(calls)) == (1, 3)
+    assert posterior[x[:0]].probs.shape == (0, 2)
+    with pytest.raises(fg.ModelError, match="Add it to targets"):
+        fg.infer(graph, targets=x[:5])[x]
     compare(graph, {y[50]: 1})

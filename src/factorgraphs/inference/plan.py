@@ -156,14 +156,12 @@ class Plan:
             sparse = Nonlinear(self._snapshot, Laplace(), observations, resources, False)
             if (posterior := sparse.linear_marginals(self._targets, self.method.name)) is not None:
                 return posterior
-        log_z, numbers, *later = found or self._marginals.run(observations, resources)
+        log_z, numbers = found or self._marginals.run(observations, resources)
         impossible = self._check(observations, log_z, on_impossible)
         if impossible is not None:
-            numbers[:, impossible] = np.nan
+            cast(Floats, numbers)[:, impossible] = np.nan
         source = Joints(self._engine, observations, Resources(self._max_memory, threads))
-        return Posterior(
-            self._targets, numbers, log_z, self.method.name, observations.layout, source, None, *later
-        )
+        return Posterior(self._targets, numbers, log_z, self.method.name, observations.layout, source)
 
     def _estimate(
         self, evidence: Evidence, resources: Resources, start: Posterior | None, on_impossible: OnImpossible

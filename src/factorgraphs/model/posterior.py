@@ -1,7 +1,6 @@
 """What `infer` returns."""
 
 import math
-import threading
 from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any, Protocol
@@ -118,17 +117,17 @@ class Source(Protocol):
 
 
 class Deferred:
-    """Work that writes the numbers of some declared arrays, by name, once they are asked for."""
+    """The numbers of one case by declared array, shaped `(elements, numbers)`, each made when first read."""
 
-    def __init__(self, fills: Mapping[str, Callable[[], None]]) -> None:
-        self._fills, self._lock = dict(fills), threading.Lock()
+    def __init__(self, makers: Mapping[str, Callable[[], Floats]]) -> None:
+        self._makers, self._made = makers, dict[str, Floats]()
 
-    def finish(self, name: str | None = None) -> None:
-        """One array, or all of them."""
-        with self._lock:
-            for due in [key for key in self._fills if name in (None, key)]:
-                self._fills[due]()
-                del self._fills[due]
+    def read(self, variable: Variable, is_whole: bool) -> Floats:
+        name = variable.declaration.name
+        if name not in self._made:
+            self._made[name] = self._makers[name]()
+        made = self._made[name]
+        return made.reshape(*variable.shape, -1).copy() if is_whole else made.take(variable.positions, axis=0)
 
 
 class Posterior(ByVariable[Any], Account):
@@ -137,15 +136,17 @@ class Posterior(ByVariable[Any], Account):
     def __init__(
         self,
         targets: Selection,
-        numbers: Floats,
+        numbers: Floats | Deferred,
         log_evidence: Floats | None,
         account: Account | str,
         layout: frames.Layout | None,
         source: Source,
         errors: Floats | None = None,
-        deferred: Deferred | None = None,
     ) -> None:
-        self._selection, self._layout, self._source, self._deferred = targets, layout, source, deferred
+        self._selection, self._layout, self._source = targets, layout, source
+        self._deferred = None
+        if isinstance(numbers, Deferred):
+            self._deferred, numbers = numbers, np.empty((0, 1))
         self._numbers = numbers.T if layout else numbers[:, 0]
         self._errors = errors if errors is None else errors.T if layout else errors[:, 0]
         self._logs = np.zeros(numbers.shape[1]) if log_evidence is None else log_evidence
@@ -166,24 +167,23 @@ class Posterior(ByVariable[Any], Account):
             variable, where = self._selection.located[key]
         except (KeyError, TypeError):
             variable, where = self._selection.locate(key)
-        if self._deferred:
-            self._deferred.finish(variable.declaration.name)
-        numbers = self._numbers[:, where] if self._layout else self._numbers[where]
-        errors = None if self._errors is None else self._errors[..., where]
-        if variable.positions.ndim and type(where) is slice:
-            shape = (*numbers.shape[:-1], *variable.shape, numbers.shape[-1] // variable.size)
+        if self._deferred and variable.size:
             numbers, errors = (
-                numbers.reshape(shape).copy(),
-                errors if errors is None else errors.reshape(shape),
+                self._deferred.read(variable, bool(variable.shape) and type(where) is slice),
+                None,
             )
+        else:
+            numbers = self._numbers[:, where] if self._layout else self._numbers[where]
+            errors = None if self._errors is None else self._errors[..., where]
+            if variable.positions.ndim and type(where) is slice:
+                shape = (*numbers.shape[:-1], *variable.shape, numbers.shape[-1] // variable.size)
+                numbers, errors = (
+                    numbers.reshape(shape).copy(),
+                    errors if errors is None else errors.reshape(shape),
+                )
         if type(variable.declaration.domain) is Reals:
             return RealMarginal(variable, numbers, self._mixture)
         return Marginal(variable, numbers, errors)
-
-    def __getstate__(self) -> dict[str, Any]:
-        if self._deferred:
-            self._deferred.finish()
-        return self.__dict__ | {"_deferred": None}
 
     def message(self, source: Factor | Key, target: Factor | Key) -> Floats:
         """The last message of belief propagation from a factor to one of its variables, or the other way.

@@ -8,8 +8,8 @@ from factorgraphs.model.assignments import Assigned
 from factorgraphs.model.evidence import Evidence
 from factorgraphs.model.posterior import Deferred
 
-Found: TypeAlias = tuple[Floats, Floats] | tuple[Floats, Floats, Deferred]
-"""log Z, the numbers of the targets, and perhaps what is still to be written into those."""
+Found: TypeAlias = tuple[Floats, Floats | Deferred]
+"""log Z, and the numbers of the targets."""
 
 
 class Chain(Protocol):

@@ -6,11 +6,12 @@ number of states, and their factors link them into paths.
 
 import math
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from factorgraphs.arrays import Codes, Flags, Floats, Ints, spans, starts
+from factorgraphs.arrays import Codes, Flags, Floats, Ints
 from factorgraphs.engines.chains import Chain, Found
 from factorgraphs.engines.chains.discrete import queries
 from factorgraphs.engines.chains.discrete.layout import Chains, Emissions, Transitions
@@ -103,6 +104,10 @@ def _children(
     first = snapshot.catalog.columns(snapshot.catalog.element(block.ids.start)).min()
     normals = Readings.normals_of(factor) if side else None
     return Readings(*common, normals, int(first)) if normals else None
+
+
+def _at_steps(array: NDArray[Any], steps: Ints | None) -> NDArray[Any]:
+    return array if steps is None else array.take(steps, axis=0)
 
 
 class _ChainGraph:
@@ -201,36 +206,22 @@ class _ChainGraph:
         return Chains(self._paths.variables.start, initial, *self._transitions, emissions, rows)
 
     def marginals(self, targets: Ints, evidence: Evidence, resources: Resources) -> Found | None:
-        run = as_slice(targets)
-        low, high = (
-            (run.start, run.stop) if run else (targets.min(initial=2**62), targets.max(initial=-1) + 1)
-        )
-        blocks = [block for block in self._blocks if block.ids.start < high and block.ids.stop > low]
-        start = starts(np.array([block.size * block.width for block in blocks], np.int64))
-        if (seen := self._read(evidence, resources, int(start[-1]))) is None:
+        wanted = self._blocks
+        if len(targets) < self._catalog.count:
+            low, high = targets.min(initial=self._catalog.count), targets.max(initial=-1)
+            wanted = [block for block in wanted if block.ids.start <= high and block.ids.stop > low]
+        if (seen := self._read(evidence, resources, sum(b.size * b.width for b in wanted))) is None:
             return None
-        numbers = np.empty(start[-1])
-        parts = {
-            b.name: numbers[start[i] : start[i + 1]].reshape(b.size, b.width) for i, b in enumerate(blocks)
-        }
-        in_place = next((parts.get(name) for name, steps in self._steps.items() if steps is None), None)
-        found = queries.smoothed(self._chains(evidence, seen, None, resources.threads), resources, in_place)
-        log_z = found.log_z.sum(keepdims=True)
-        for name, steps in self._steps.items():
-            if name in parts and steps is not None:
-                found.probs.take(steps, axis=0, out=parts[name], mode="clip")
-        later = {
-            name: partial(children.marginals, seen, found.probs, parts[name])
-            for name, children in self._children.items()
-            if name in parts
-        }
-        if run and blocks and run == slice(blocks[0].ids.start, blocks[-1].ids.stop):
-            return log_z, numbers[:, None], Deferred(later)
-        Deferred(later).finish()
-        firsts = np.array([block.ids.start for block in blocks], np.int64)
-        owners = firsts.searchsorted(targets, "right") - 1
-        widths = np.array([block.width for block in blocks], np.int64)[owners]
-        return log_z, numbers[spans(start[owners] + (targets - firsts[owners]) * widths, widths), None]
+        probs, log_z, *_ = queries.smoothed(self._chains(evidence, seen, None, resources.threads), resources)
+        makers = {block.name: partial(self._numbers, block, seen, probs) for block in self._blocks}
+        return log_z.sum(keepdims=True), Deferred(makers)
+
+    def _numbers(self, block: _Block, seen: Assigned, probs: Floats) -> Floats:
+        if block.name in self._steps:
+            return _at_steps(probs, self._steps[block.name])
+        out = np.empty((block.size, block.width))
+        self._children[block.name].marginals(seen, probs, out)
+        return out
 
     def mode(
         self, maximised: Flags, evidence: Evidence, resources: Resources
@@ -245,7 +236,7 @@ class _ChainGraph:
         )
         for block in hidden:
             steps = self._steps[block.name]
-            best.states[block.ids, 0] = states if steps is None else states[steps]
+            best.states[block.ids, 0] = _at_steps(states, steps)
         for children in self._children.values():
             children.complete(best, states)
         return scores.sum(keepdims=True), best

@@ -46,12 +46,10 @@ def filtered(chains: Chains, resources: Resources) -> Marginals:
         return job.combine(forward, _NO_MESSAGES, job.sweep(forward))
 
 
-def smoothed(
-    chains: Chains, resources: Resources, out: Floats | None = None, with_moves: bool = False
-) -> Marginals:
+def smoothed(chains: Chains, resources: Resources, with_moves: bool = False) -> Marginals:
     """Each step's marginal given its whole sequence. Moves need fresh sequences that share one table."""
     with _job(chains, resources, 3 + with_moves) as job:
-        forward, backward = job.messages(out), job.messages()
+        forward, backward = job.messages(), job.messages()
         log_z = job.sweep(forward, backward)
         moves = job.count_moves(forward, backward) if with_moves else None
         return job.combine(forward, backward, log_z)._replace(moves=moves)
@@ -144,8 +142,8 @@ class _Job:
     def scratch(self) -> Floats:
         return np.ones((beliefs.ONES + 1, self.size + 32))  # Wide, or threads would share cache lines.
 
-    def messages(self, out: Floats | None = None) -> Messages:
-        return Messages(np.empty((self.steps, self.size)) if out is None else out, np.empty(self.steps, bool))
+    def messages(self) -> Messages:
+        return Messages(np.empty((self.steps, self.size)), np.empty(self.steps, bool))
 
     def sweep(self, *sides: Messages) -> Floats:
         """Fill the forward messages, and any backward ones. Returns the logs of the forward scales."""
