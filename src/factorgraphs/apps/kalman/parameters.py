@@ -132,8 +132,10 @@ def _ends_in_one(data: Any) -> bool:
     if not isinstance(data, list | tuple):
         shape = np.shape(data)
         return len(shape) > 2 or shape[1:] == (1,) or layout_of(data) is not None
-    parts = [each for each in data if isinstance(each, list | tuple) or getattr(each, "ndim", 0)]
-    if not parts or all(len(each) == 1 for each in parts):
+    if {float, int, type(None)}.issuperset(map(type, data)):
+        return False
+    parts = [each for each in data if isinstance(each, list | tuple) or np.ndim(each) > 0]
+    if all(len(each) == 1 for each in parts):
         return bool(parts)
     return any(np.ndim(cell) for each in parts[:100] for cell in np.asarray(each[:2], object))
 

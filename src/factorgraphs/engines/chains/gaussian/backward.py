@@ -99,7 +99,7 @@ def _smooth_lanes(
         pulse[DONE] += lanes
         record = space.chosen[np.uint64(t)] * record_size(n, m)
         calm = calm if record == previous else 0
-        if calm < CALM:
+        if calm < CALM and len(out.covs):
             loose = has_loose(work, root)
             _find_moments(work, at, n, records, record, loose, len(out.lagged) > 0)
             if t and not _step_back(work, at, n, m, records, record, loose) < 1e150:

@@ -115,7 +115,7 @@ def filter_lanes(
             space.chosen[np.uint64(t)] = records - 1
     for lane in range(lanes):
         series, here = task.order[first + lane], ((length & slots) * lanes + lane) * (n + m)
-        out.logs[series] -= logs + math.log(volume)
+        out.volumes[series] = logs + math.log(volume)
         out.notes[3 * series + LOOSE] = loose or out.notes[3 * head + LOOSE] > 0
         for i in range(n):
             out.last.mean[series, i] = space.trail[here + i]
@@ -276,4 +276,4 @@ def _move_mean(
             and not out.notes[3 * series + CONFLICT]
         ):
             out.notes[3 * series + CONFLICT] = t + 1
-    put(out.logs, series, get(out.logs, series) - 0.5 * squares)
+    put(out.misfits, series, get(out.misfits, series) + squares)

@@ -73,8 +73,10 @@ class Answers(NamedTuple):
     covs: Floats
     lagged: Floats
     places: Ints
-    """Where each row's mean and covariance begin. Empty if they lie end to end."""
-    logs: Floats
+    """If not empty: where in `means` each row has a weight of one, its mean and then its covariance."""
+    volumes: Floats
+    misfits: Floats
+    """For each series, the sum of its squared surprises. Half that, and its log volume, are -log p(y)."""
     notes: Ints
     last: Belief
 
@@ -165,7 +167,9 @@ def write_moments(
 ) -> None:
     first, second = row * n, row * n * n
     if len(out.places):
-        first = second = out.places[np.uint64(row)]
+        first = out.places[np.uint64(row)] + 1
+        second = first + n
+        put(out.means, first - 1, 1.0)
     copy(n, out.means, first, means, mean)
     if len(out.covs):
         copy(n * n, out.covs, second, work, cov)

@@ -30,12 +30,13 @@ from factorgraphs.runtime.kernels import call_fixed
 from factorgraphs.runtime.limits import allowance
 from factorgraphs.runtime.threads import new_pulse, run_workers, thread_count
 
-Wanted = Literal["likelihood", "filtered", "smoothed", "lagged"]
+Wanted = Literal["likelihood", "filtered", "means", "smoothed", "lagged"]
+"""The last three are smoothed: without covariances, with them, and with those of neighbours too."""
 
 _LANES = 32
 _LONG_WORK = 3e7
 """About a tenth of a second without a steady state, during which Ctrl-C should work."""
-_NONE, _NO_PLACES = np.empty(0), np.empty(0, np.int64)
+_NO_PLACES = np.empty(0, np.int64)
 
 
 class Found(NamedTuple):
@@ -47,6 +48,7 @@ class Found(NamedTuple):
     """The covariance of the next state with this one. Zero in a series' last row."""
     log_likelihood: Floats
     """For each series, as are the rest."""
+    misfits: Floats
     conflicts: Ints
     """The first step at which an exact reading is impossible, or -1."""
     masses: Ints
@@ -134,16 +136,16 @@ def sweep(
     start: Ints | None = None,
     continues: bool = False,
     resources: Resources = Resources(),  # noqa: B008
-    into: tuple[Floats, Floats, Ints] | None = None,
+    into: tuple[Floats, Ints] | None = None,
 ) -> Found:
     """`readings` is `(rows, sensors)`, and `start` divides its rows into series. By default there is one.
 
     The prior is on the first row's state. If the call `continues` from `Found.last`, it is on the one
-    before, and the first transition leads from there. `into` is the means, covs and places of `Answers`.
+    before, and the first transition leads from there. `into` is the means and places of `Answers`.
     """
     n, m, rows = system.states, system.sensors, len(readings)
     start = np.array([0, rows]) if start is None else start
-    count, is_smoothing = len(start) - 1, wanted in ("smoothed", "lagged")
+    count, is_smoothing = len(start) - 1, wanted not in ("likelihood", "filtered")
     longest = rows if count == 1 else int(np.diff(start).max(initial=0))
     matrices = system.transposed, system.process_root, system.observation, system.noise_root
     is_constant = not any([stack.by_step for stack in matrices])  # noqa: C419
@@ -152,7 +154,11 @@ def sweep(
     threads = min(thread_count(resources.threads), count) if work > _LONG_WORK else 1
     lanes = min(_LANES, -(-count // threads)) if is_shared else 1
 
-    sizes = [n * (wanted != "likelihood"), n * n * (wanted != "likelihood"), n * n * (wanted == "lagged")]
+    sizes = [
+        n * (wanted != "likelihood"),
+        n * n * (wanted not in ("likelihood", "means")),
+        n * n * (wanted == "lagged"),
+    ]
     steps, record = longest * is_smoothing, record_size(n, m)
     trail, scratch = (steps + 2) * lanes * (n + m), map_of(n, m, system.is_correlated, lanes, 8).end
     needed = 8.0 * (rows * sum(sizes) + count * (n + 2) ** 2 + threads * (trail + scratch + steps))
@@ -162,11 +168,10 @@ def sweep(
     # A steady state needs few records, so the lack of room for all is no reason to refuse yet.
     room = int(min(steps * record, (allowance(resources.max_memory, most) - needed) / (8 * threads)))
 
-    means, covs, places = into or (np.empty(rows * sizes[0]), np.empty(rows * sizes[1]), _NO_PLACES)
+    means, covs, lagged = (np.empty(0 if into else rows * size) for size in sizes)
     last = Belief(np.empty((count, n)), np.empty((count, n, n + 1)))
-    out = Answers(
-        means, covs, np.empty(rows * sizes[2]), places, np.zeros(count), np.zeros(3 * count, np.int64), last
-    )
+    arrays = (into[0], into[0], lagged, into[1]) if into else (means, covs, lagged, _NO_PLACES)
+    out = Answers(*arrays, np.zeros(count), np.zeros(count), np.zeros(3 * count, np.int64), last)
     order = _alike_together(readings, start) if is_shared else np.arange(count)
     task = Task(_cells(readings).ravel(), start, order, prior, int(continues), is_constant, is_smoothing)
     share = count if threads == 1 else lanes * -(-count // (16 * threads * lanes))
@@ -189,10 +194,9 @@ def sweep(
     else:
         worker(new_pulse())
     conflicts = out.notes[CONFLICT::3] - 1
-    out.logs[conflicts >= 0] = -np.inf
-    means, covs = (_NONE, _NONE) if into else (means, covs)
-    moments = means.reshape(-1, n), covs.reshape(-1, n, n), out.lagged.reshape(-1, n, n)
-    return Found(*moments, out.logs, conflicts, out.notes[MASSES::3], out.notes[LOOSE::3] > 0, last)
+    logs = np.where(conflicts < 0, -out.volumes - out.misfits / 2, -np.inf)
+    moments = means.reshape(-1, n), covs.reshape(-1, n, n), lagged.reshape(-1, n, n)
+    return Found(*moments, logs, out.misfits, conflicts, out.notes[MASSES::3], out.notes[LOOSE::3] > 0, last)
 
 
 def _alike_together(readings: Floats, start: Ints) -> Ints:
