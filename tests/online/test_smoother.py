@@ -346,3 +346,58 @@ def test_mistakes_are_named():
 def test_public_graphs(data, name):
     graph = fg.read(shared.find(f"slam/{name}"))
     assert fed(graph, "poses").cost < 1.005 * fg.most_probable(graph).cost
+
+
+@pytest.mark.parametrize("scale", [1e-8, 1e8])
+def test_noise_that_is_stated_wrongly_by_a_factor_gives_the_same_estimates(scale):
+    graph, x, _ = worlds.pose_graph(fg.SE2, 1500, 0, noise=0.02)
+    truth, (odometry, prior) = fg.SE2(graph.initial(x)), graph.factors
+    i, other = np.arange(0, 1490, 7), fg.FactorGraph()
+    other.variable("x", fg.SE2, 1500)
+    other.add(fg.Between(*odometry.scope, odometry.measured, variance=4e-4 * scale))
+    other.add(
+        fg.Between(
+            x[i],
+            x[i + 9],
+            fg.SE2(truth.values[i]).between(fg.SE2(truth.values[i + 9])),
+            variance=4e-4 * scale,
+        )
+    )
+    other.add(fg.Prior(x[0], prior.measured, sigma=0))
+    assert fed(other).cost < 1.005 * fg.most_probable(other).cost
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 10**6), st.sampled_from([None, 12]))
+def test_undoing_any_update_leaves_no_trace(seed, lag):
+    """Each step is first tried on one smoother, and undone after all its work."""
+    graph, x, _ = worlds.pose_graph(fg.SE2, 25, 0, seed)
+    rng, smoother, twin, let_go = (
+        np.random.default_rng(seed),
+        fg.Smoother(lag),
+        fg.Smoother(lag),
+        session.Session._let_go,
+    )
+    truth, (odometry, prior), loops = graph.initial(x), graph.factors, []
+
+    def failing(change):
+        let_go(smoother._session, change)
+        raise MemoryError
+
+    for each in (smoother, twin):
+        each.variable("x", fg.SE2, 25)
+        each.add(prior)
+    for k in range(24):
+        i = rng.integers(max(k - 9, 0), k + 1)
+        loops.append(fg.Between(x[i], x[k + 1], fg.SE2(truth[i]).between(fg.SE2(truth[k + 1])), sigma=0.05))
+        for each in (smoother, twin):
+            each.add(odometry[k])
+            each.add(loops[k])
+            if k % 5 == 4:
+                each.remove(loops[k - 1])
+        smoother._session._let_go = failing
+        with pytest.raises(MemoryError):
+            smoother.update()
+        del smoother._session._let_go
+        assert smoother.update()[:4] == twin.update()[:4]
+        assert np.array_equal(smoother.estimate(x), twin.estimate(x), equal_nan=True)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from factorgraphs.arrays import Flags, Floats, Ints, plain
+from factorgraphs.engines.incremental.bayes_tree import Threshold
 from factorgraphs.engines.incremental.entries import Entry
 from factorgraphs.engines.incremental.session import Change, Session
 from factorgraphs.errors import FactorGraphError, ModelError
@@ -147,7 +148,8 @@ class Smoother(Declaring):
             session, now = self._session, self._now(time)
             touched = sorted({i for entry in self._added for i in entry.ids.ravel().tolist()})
             share = min((len(session.variables) + len(touched)) / _LARGE, 1)
-            limit = _checked_threshold(threshold) or self._threshold or max(_LOOSEST * share**2, _TIGHTEST)
+            given = _checked_threshold(threshold) or self._threshold
+            limit = Threshold(given or max(_LOOSEST * share**2, _TIGHTEST), not given)
             change = Change(list(self._added), self._removed, touched, self._expired(now, touched), limit)
             change.is_thorough, is_done = threshold is not None, False
             try:

@@ -32,6 +32,14 @@ class Singular(Exception):
     """Its argument is the ids of the loose variables."""
 
 
+class Threshold(NamedTuple):
+    """In standard deviations of a variable's firmest measurement."""
+
+    size: float
+    follows_fit: bool = False
+    """Whether it shrinks with the residuals, where those are smaller than their noise suggests."""
+
+
 class Marginal(NamedTuple):
     """The rows  residuals + jacobian . step,  from the points of linearisation."""
 
@@ -144,14 +152,14 @@ class BayesTree:
         self._call(tree.dissolve, np.fromiter(everything, np.int64), NONE)
 
     def step(
-        self, touched: Ints, last: Ints, stale: Ints, threshold: float, everything: Iterable[int]
+        self, touched: Ints, last: Ints, stale: Ints, threshold: Threshold, everything: Iterable[int]
     ) -> Ints:
         """Move the stale variables, take in the changes, and solve. Returns the variables to move next."""
         self._call(tree.dissolve, touched, stale)
         if factor := self._call(nodes.relinearise, stale):
             raise NotFinite(factor)
         count = self._eliminate(last, everything)
-        found = self._call(steps.spread, count, self._time, threshold, self.heap.work)
+        found = self._call(steps.spread, count, self._time, *threshold, self.heap.work)
         return self.heap.work[:found].copy()
 
     def _eliminate(self, last: Ints, everything: Iterable[int]) -> int:
@@ -192,7 +200,9 @@ class BayesTree:
         if variables:
             self._call(tree.dissolve, last, np.array(variables))
             changes += [self._marginalise(variable, TOP) for variable in variables]
-            self._call(steps.spread, self._eliminate(last, everything), self._time, math.inf, self.heap.work)
+            self._call(
+                steps.spread, self._eliminate(last, everything), self._time, math.inf, False, self.heap.work
+            )
         return changes
 
     def _marginalise(self, variable: int, clique: int) -> Ints:

@@ -98,7 +98,7 @@ def marginalise(heap: Heap, variable: int, clique: int, time: int, used: Ints) -
         return NO_ROOM
 
     triangle, row = np.empty((span, span + EXTRA_CELLS, 1)), np.empty((span + EXTRA_CELLS, 1))
-    steps, places, height = np.empty((STEP_ROWS, 1)), np.empty(span, np.int64), np.int64(0)
+    steps, places, height = np.zeros((STEP_ROWS + 1, 1)), np.empty(span, np.int64), np.int64(0)
     for j in range(span):
         clear_row(triangle[j])
     for factor in used[1:listed]:

@@ -2,7 +2,8 @@
 
 A front is an upper triangle in the layout of `gaussian.exchange`. Its first rows become the regressions of
 the pivots. The others hold what is left for the separator, so a parent can be redone without its children: as
-normal equations, or as rows where those would lose too many digits.
+normal equations, or as rows where those would lose too many digits. One more row has the fit of the whole
+subtree: its least sum of squares, and how many more rows than pivots it has.
 """
 
 import numpy as np
@@ -39,6 +40,23 @@ def _take_in_hand(heap: Heap, clique: int) -> None:
         heap.ints[u(heap.ints[u(own["columns"] + i)] + PLACE)] = i
 
 
+@inline
+def fit_of(heap: Heap, clique: int) -> int:
+    own = heap.cliques[clique]
+    return own["front"] + own["span"] * (own["pitch"] + 1)  # type: ignore[no-any-return]
+
+
+@leaf
+def _gather_fit(heap: Heap, clique: int) -> None:
+    own, fit = heap.cliques[clique], heap.cells[fit_of(heap, clique) :]
+    factor, child, fit[0], fit[1] = own["factors"], own["children"], 0.0, -own["width"]
+    while factor:
+        factor, fit[1] = heap.factors[factor]["next"], fit[1] + heap.factors[factor]["height"]
+    while child:
+        below, child = heap.cells[fit_of(heap, child) :], heap.cliques[child]["next"]
+        fit[0], fit[1] = fit[0] + below[0], fit[1] + below[1]
+
+
 @leaf
 def by_cholesky(heap: Heap, count: int, places: Ints) -> bool:
     """For the first cliques of the queue. False if a pivot is not positive."""
@@ -46,11 +64,12 @@ def by_cholesky(heap: Heap, count: int, places: Ints) -> bool:
         own = heap.cliques[clique]
         span, pitch, front = own["span"], own["pitch"], heap.cells[own["front"] :]
         _take_in_hand(heap, clique)
-        for i in range(span + 1):
+        for i in range(span):
             row = front[i * pitch + i : i * pitch + span + 1]
             for j in range(len(row)):
                 row[j] = 0.0
         factor, child = own["factors"], own["children"]
+        _gather_fit(heap, clique)
         while factor:
             _note_places(heap, factor, places)
             _add_factor(heap, factor, places, span, pitch, front)
@@ -70,6 +89,7 @@ def by_cholesky(heap: Heap, count: int, places: Ints) -> bool:
 def _add_factor(heap: Heap, factor: int, places: Ints, span: int, pitch: int, front: Floats) -> None:
     own, cells = heap.factors[factor], heap.cells
     height, at, weight = own["height"], own["target"] + 1, _FROZEN if cells[own["variances"]] < 0 else 1.0
+    front[span * pitch + span] += weight * dot(height, cells, at, cells, at)
     for i in range(own["span"]):
         column = at + (i + 1) * height
         front[u(places[i] * pitch + span)] -= weight * dot(height, cells, column, cells, at)
@@ -108,7 +128,7 @@ def _eliminate(width: int, span: int, pitch: int, front: Floats) -> bool:
         scale, row[pitch + VARIANCE] = 1 / np.sqrt(row[j]), 1.0
         for k in range(u(j), u(by_hand)):
             row[k] *= scale
-        for i in range(j + 1, min(by_hand, span)):
+        for i in range(j + 1, by_hand):
             _subtract(row[i], row[i:by_hand], front[i * pitch + i :])
     if by_hand == width:
         blas.complete_square(width, span + 1 - width, pitch, front)
@@ -124,13 +144,15 @@ def _subtract(multiple: float, row: Floats, out: Floats) -> None:
 @kernel
 def by_rows(heap: Heap, count: int, places: Ints) -> bool:
     """False if exact rows seem to contradict each other."""
-    steps, is_sound = np.empty((STEP_ROWS, 1)), True
+    steps, is_sound = np.empty((STEP_ROWS + 1, 1)), True
     for clique in heap.queue[:count]:
         own = heap.cliques[clique]
         span, pitch = own["span"], own["pitch"]
         triangle = heap.cells[own["front"] : own["front"] + span * pitch].reshape(span, pitch, 1)
         row, factor, child = np.empty((pitch, 1)), own["factors"], own["children"]
         _take_in_hand(heap, clique)
+        _gather_fit(heap, clique)
+        steps[STEP_ROWS, 0] = 0.0
         for j in range(span):
             clear_row(triangle[j])
         while child:
@@ -147,6 +169,7 @@ def by_rows(heap: Heap, count: int, places: Ints) -> bool:
         while factor:
             is_sound &= fold_factor(heap, factor, places, triangle, row, steps)
             factor = heap.factors[factor]["next"]
+        heap.cells[fit_of(heap, clique)] += steps[STEP_ROWS, 0]
         for j in range(own["width"]):
             if not triangle[j, j, 0]:
                 triangle[j, j, 0] = _TRACE * (heap.cells[heap.ints[own["columns"] + j] + STIFFNESS] or 1.0)
@@ -170,5 +193,7 @@ def fold_factor(heap: Heap, factor: int, places: Ints, triangle: Floats, row: Fl
 
 @leaf
 def _fold_row(triangle: Floats, row: Floats, steps: Floats) -> bool:
+    """The last row of `steps` sums the squares that are left over."""
     fold(triangle, row, np.int64(0), len(triangle), steps)  # type: ignore[arg-type]
+    steps[STEP_ROWS, 0] += row[CONSTANT, 0] ** 2 / row[VARIANCE, 0] if row[VARIANCE, 0] > 0 else 0.0
     return bool(row[VARIANCE, 0] > 0 or abs(row[CONSTANT, 0]) <= 1e-12 * row[MAGNITUDE, 0])

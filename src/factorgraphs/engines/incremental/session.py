@@ -10,7 +10,7 @@ import numpy as np
 
 from factorgraphs.arrays import Floats, Ints
 from factorgraphs.engines.incremental import batch, starts
-from factorgraphs.engines.incremental.bayes_tree import NONE, BayesTree, NotFinite, Singular
+from factorgraphs.engines.incremental.bayes_tree import NONE, BayesTree, NotFinite, Singular, Threshold
 from factorgraphs.engines.incremental.entries import Entry
 from factorgraphs.engines.incremental.nodes import LINEAR
 from factorgraphs.engines.nonlinear.programs import Kind, linearisation, parameter_count, retraction
@@ -34,7 +34,7 @@ class Change:
     touched: list[int]
     """The ids of the variables in the added factors."""
     leaving: list[int]
-    threshold: float
+    threshold: Threshold
     is_thorough: bool = False
     """Whether every variable is to be linearised anew."""
     starts: dict[int, Floats] = field(default_factory=dict)

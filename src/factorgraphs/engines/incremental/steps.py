@@ -4,12 +4,14 @@ import numpy as np
 
 from factorgraphs.arrays import Floats, Ints
 from factorgraphs.engines.gaussian.exchange import EXTRA_CELLS, VARIANCE
+from factorgraphs.engines.incremental.fronts import fit_of
 from factorgraphs.engines.incremental.heap import DRAW, EXACT, MOVED, OWNER, SENT, STEP, STIFFNESS, Heap, save
 from factorgraphs.engines.incremental.nodes import CARE, accept_estimate, play_blocks, point_of
 from factorgraphs.runtime.kernels import inline, kernel, leaf, reassociating
 
 _NOISE = np.random.default_rng(0).uniform(0.5, 1.5, 251) * np.random.default_rng(1).choice([-1, 1], 251)
 """Never near zero, which would hide a large variance."""
+_FIT = 5.0
 _QUIET, _NEAR = 0.05, 0.5
 """Shares of the threshold: below which a change does not spread, and above which a variable moves too."""
 u = np.uint64
@@ -54,12 +56,25 @@ def largest_inflation(heap: Heap, count: int) -> float:
 
 
 @leaf
-def spread(heap: Heap, count: int, time: int, threshold: float, stale: Ints) -> int:
+def _scatter(heap: Heap, count: int) -> float:
+    """The root mean square of the residuals, in the new tree where that is least. Zero if no row is spare."""
+    least = np.inf
+    for clique in heap.queue[:count]:
+        if not heap.cliques[clique]["parent"]:
+            square, spare = heap.cells[fit_of(heap, clique)], heap.cells[fit_of(heap, clique) + 1]
+            least = min(least, np.sqrt(square / spare) if square > 0 and spare > 0 else 0.0)
+    return least
+
+
+@leaf
+def spread(heap: Heap, count: int, time: int, threshold: float, follows_fit: bool, stale: Ints) -> int:
     """Solve the new cliques, and those below for as far as their steps change.
 
     If a variable has moved by more than the threshold, list all that have come near it. Returns how many.
     """
     queue, found, worst = heap.queue, 0, 0.0
+    if follows_fit:  # Where the stated noise is far too large, a standard deviation is a long way.
+        threshold *= min(max(_FIT * _scatter(heap, count), 1e-3), 1.0)
     for i in range(count // 2):
         queue[i], queue[count - 1 - i] = queue[count - 1 - i], queue[i]
     done = 0

@@ -33,7 +33,6 @@ def adopt(heap: Heap, child: int, parent: int) -> None:
 @leaf
 def dissolve(heap: Heap, touched: Ints, stale: Ints) -> None:
     """All cliques from the homes of the touched variables up, and all that hold a stale one."""
-    save(heap, TOP)
     heap.queue[0], count = TOP, 1
     for i in range(len(touched) + len(stale)):
         variable = touched[i] if i < len(touched) else stale[i - len(touched)]
@@ -46,6 +45,7 @@ def dissolve(heap: Heap, touched: Ints, stale: Ints) -> None:
             clique = heap.cliques[clique]["parent"]
     done = 0
     while done < count:
+        save(heap, heap.queue[done])
         own, done = heap.cliques[heap.queue[done]], done + 1
         child, factor, own["children"], own["factors"] = own["children"], own["factors"], 0, 0
         while child:
