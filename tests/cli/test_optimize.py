@@ -42,8 +42,10 @@ def run(capsys, tmp_path, monkeypatch):
         "square.g2o --method dogleg",
         "square.g2o --robust",
         "square.g2o --convention g2o --method gauss-newton",
+        "square.g2o --incremental",
         "solid.graph",
         "park.txt",
+        "park.txt --incremental",
         "scene.txt --keep-behind",
     ],
 )
@@ -126,3 +128,19 @@ def test_ellipses_are_turned_into_the_world(tmp_path):
     assert_allclose(before["poses"], [[0, 0], [0, 100]])
     ellipse = after["3\N{GREEK SMALL LETTER SIGMA} ellipses of poses"]
     assert_allclose(np.nanmax(ellipse, axis=0), [0.3, 103])
+
+
+@pytest.mark.parametrize("extra", ["", "FIX 40\nVERTEX_SE2 40 1 2 3\n", f"EDGE_SE2 80 5 1 0 0 {NOISE}\n"])
+def test_incremental_ends_where_the_batch_does(run, tmp_path, extra):
+    (tmp_path / "more.g2o").write_text(SQUARE + extra)
+    (online, _), (batch, _) = run("optimize more.g2o --incremental --json"), run("optimize more.g2o --json")
+    assert online["method"] == "incremental"
+    assert online["cost"] == pytest.approx(batch["cost"], rel=1e-5)
+    assert online["initial_cost"] == pytest.approx(batch["initial_cost"])
+
+
+def test_incremental_names_what_it_cannot_do(run, tmp_path):
+    (tmp_path / "apart.g2o").write_text(SQUARE + f"EDGE_SE2 90 91 1 0 0 {NOISE}\n")
+    assert "ids in the file are 90, 91" in run("optimize apart.g2o --incremental", 1)[1][0]
+    assert "--method does not apply" in run("optimize square.g2o --incremental --method dogleg", 1)[1][0]
+    assert "needs a pose graph" in run("optimize scene.txt --incremental", 1)[1][-1]

@@ -121,16 +121,14 @@ def enter_factors(
 
 
 @kernel
-def play_blocks(heap: Heap, blocks: Ints) -> None:
-    """Variables find their estimates, and factors their values. A run of one tape shares its lanes."""
-    first, nothing = 0, np.empty((0, 0))
+def play_blocks(heap: Heap, given: Ints) -> None:
+    """Variables find their estimates, and factors their values. Near ones with one tape share its lanes."""
+    blocks, first, nothing = given.copy(), 0, np.empty((0, 0))
     while first < len(blocks):
-        own, count = heap.factors[blocks[first]], 1
-        while (
-            count < min(len(blocks) - first, LANES)
-            and heap.factors[blocks[first + count]]["tape"] == own["tape"]
-        ):
-            count += 1
+        own, count = heap.factors[blocks[first]], 0
+        for i in range(first, min(first + 2 * LANES, len(blocks))):
+            if heap.factors[blocks[i]]["tape"] == own["tape"] and count < LANES:
+                blocks[first + count], blocks[i], count = blocks[i], blocks[first + count], count + 1
         places, targets = np.empty((count, own["slots"]), np.int64), np.empty(count, np.int64)
         for i in range(count):
             targets[i] = heap.factors[blocks[first + i]]["target"]
