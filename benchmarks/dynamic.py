@@ -7,7 +7,8 @@ import numpy as np
 
 import factorgraphs as fg
 from benchmarks.memory import peak_bytes
-from benchmarks.timing import alternate, header, in_new_process
+from benchmarks.timing import alternate, header, in_new_process, ratio_row
+from factorgraphs.apps import kalman
 from factorgraphs.runtime import kernels
 
 
@@ -121,7 +122,121 @@ def _stream(seed):
             print(peak_bytes())
 
 
-BENCHMARKS = {"dynamic": dynamic_networks, "dynamic-memory": stream_memory}
+def _drive(x):
+    return np.array([x[0] + 0.1 * x[2] * np.cos(x[3]), x[1] + 0.1 * x[2] * np.sin(x[3]), x[2], x[3] + 0.01])
+
+
+def _drive_slopes(x):
+    cosine, sine = 0.1 * np.cos(x[3]), 0.1 * np.sin(x[3])
+    return np.array([[1, 0, cosine, -x[2] * sine], [0, 1, sine, x[2] * cosine], [0, 0, 1, 0], [0, 0, 0, 1]])
+
+
+def _sight(x):
+    return np.array([np.hypot(x[0] + 1000, x[1]), np.arctan2(x[1], x[0] + 1000)])
+
+
+def _sight_slopes(x):
+    east, north, distance = x[0] + 1000, x[1], np.hypot(x[0] + 1000, x[1])
+    return np.array([[east * distance, north * distance, 0, 0], [-north, east, 0, 0]]) / distance**2
+
+
+_RADAR = {
+    "process_cov": np.diag([1e-3, 1e-3, 1e-4, 1e-4]),
+    "observation_cov": np.diag([0.1, 1e-7]),
+    "initial_mean": np.array([0, 0, 5.0, 0]),
+    "initial_cov": 0.01 * np.eye(4),
+}
+
+
+def _filterpy(method, y):
+    from filterpy.kalman import ExtendedKalmanFilter, MerweScaledSigmaPoints, UnscentedKalmanFilter
+
+    if method == "extended":
+        peer = ExtendedKalmanFilter(4, 2)
+        peer.predict_x = lambda u: setattr(peer, "x", _drive(peer.x))
+    else:
+        points = MerweScaledSigmaPoints(4, 1, 2, 0)
+        peer = UnscentedKalmanFilter(4, 2, 1, _sight, lambda x, dt: _drive(x), points)
+    peer.Q, peer.R, peer.x, peer.P = (value.copy() for value in _RADAR.values())
+    means = []
+    for time, reading in enumerate(y):
+        if time:
+            peer.F = _drive_slopes(peer.x) if method == "extended" else None
+            peer.predict()
+        if method == "extended":
+            peer.update(reading, _sight_slopes, _sight)
+        else:  # Its points would otherwise leave out the process noise.
+            peer.sigmas_f = points.sigma_points(peer.x, peer.P)
+            peer.update(reading)
+        means.append(peer.x)
+    return np.array(means)
+
+
+def _numpy_particles(count, y):
+    """FilterPy has only the resampling, so the rest is vectorised NumPy."""
+    from filterpy.monte_carlo import systematic_resample
+
+    rng, logs, means = np.random.default_rng(0), np.zeros(count), []
+    x = _RADAR["initial_mean"][:, None] + 0.1 * rng.standard_normal((4, count))
+    noise, weight = np.sqrt(_RADAR["process_cov"]), 0.5 / _RADAR["observation_cov"].diagonal()
+    for time, reading in enumerate(y):
+        x = _drive(x) + noise @ rng.standard_normal(x.shape) if time else x
+        logs -= weight @ (_sight(x) - reading[:, None]) ** 2
+        weights = np.exp(logs - logs.max())
+        weights /= weights.sum()
+        means.append(x @ weights)
+        if weights @ weights > 2 / count:
+            x, logs = x[:, systematic_resample(weights)], np.zeros(count)
+    return np.array(means)
+
+
+def nonlinear_filters(options):
+    """Nonlinear filters on a radar track: 4 states, 2 sensors"""
+    rng, noise = np.random.default_rng(options.seed), np.sqrt(_RADAR["process_cov"].diagonal())
+    kernels.expect_more_work()
+
+    def track(steps):
+        x = [_RADAR["initial_mean"]]
+        for _ in range(steps - 1):
+            x.append(rng.normal(_drive(x[-1]), noise))
+        return rng.normal(_sight(np.transpose(x)).T, np.sqrt(_RADAR["observation_cov"].diagonal()))
+
+    traced = kalman.Nonlinear(transition=_drive, observation=_sight, **_RADAR)
+    plain = kalman.Nonlinear(
+        transition=lambda x: _drive(x.astype(float)), observation=lambda x: _sight(x.astype(float)), **_RADAR
+    )
+    rows = [
+        (f"{method.title()}, {steps:,} steps{note}", model, method, partial(_filterpy, method), steps, 1e-5)
+        for method in ("extended", "unscented")
+        for model, steps, note in ((traced, 100, ""), (traced, 5000, ""), (plain, 1000, ", not traceable"))
+    ] + [
+        (
+            f"{n:,} particles, {steps:,} steps",
+            traced,
+            kalman.Particles(n),
+            partial(_numpy_particles, n),
+            steps,
+            0.5,
+        )
+        for n, steps in ((1000, 1000), (100_000, 30))
+    ]
+    yield header("Filter", "factorgraphs", "FilterPy", "Ratio")
+    for title, model, method, peer, steps, tolerance in rows:
+
+        def ours(y, model=model, method=method):
+            return model.filter(y, method=method, rng=0).mean
+
+        def agree(first, second, tolerance=tolerance):
+            np.testing.assert_allclose(first, second, atol=tolerance)
+
+        yield ratio_row(title, *alternate(ours, [peer], [track(steps) for _ in range(6)], agree, 0))
+
+
+BENCHMARKS = {
+    "dynamic": dynamic_networks,
+    "dynamic-memory": stream_memory,
+    "nonlinear-filters": nonlinear_filters,
+}
 
 if __name__ == "__main__":
     _stream(int(sys.argv[1]))

@@ -98,8 +98,8 @@ class DynamicGraph:
         return self._add(factor, self._step, self._every)
 
     def _add(self, factor: AnyFactor, factors: list[Factor], rivals: list[Factor]) -> AnyFactor:
-        if not isinstance(factor, Factor):
-            raise ModelError(f"add takes a factor, such as a Table or Normal, not {factor!r}.")
+        if not isinstance(factor, Factor) or not factor.scope:
+            raise ModelError(f"add takes a factor on some variables, such as a Table, not {factor!r}.")
         factor.validate()
         ids = self._known.scope_ids(factor)
         earlier = list(map(self._is_previous, factor.scope))
