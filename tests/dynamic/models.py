@@ -100,6 +100,19 @@ def vectors(rng):
     return model, lambda: {"y": gaps(rng, rng.normal(size=2)), "push": rng.normal()}
 
 
+def steady(rng):
+    """Several variables make up the state and the readings, and gaps are rare."""
+    model = fg.DynamicGraph()
+    x, y, z, w = model.real("x", shape=2), model.real("y"), model.real("z", 2), model.real("w", shape=2)
+    model.add_first(fg.Normal(x, 0, sigma=1))
+    model.add_first(fg.Normal(z, 0, sigma=1))
+    model.add_step(fg.Normal(x, 0.8 * model.previous(x)[::-1] + 0.1 * model.previous(z)[0], sigma=[1, 2]))
+    model.add_step(fg.Normal(z, 0.5 * model.previous(z) + x[1], sigma=[0, 1]))
+    model.add(fg.Normal(y, x[0] - z[1], sigma=1))
+    model.add(fg.Normal(w, x + 0.5 * y + 2, sigma=[0.5, 3]))
+    return model, lambda: {"y": gaps(rng, rng.normal(), 0.01), "w": gaps(rng, rng.normal(size=2), 0.005)}
+
+
 def exact(rng):
     """An AR(2) process with a constant offset, read without noise."""
     model = fg.DynamicGraph()

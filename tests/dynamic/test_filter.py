@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
 
 import factorgraphs as fg
+from factorgraphs.engines.chains.slices.runner import Runner
 from tests import shared
 from tests.dynamic import models
 from tests.dynamic.models import numbers, unrolled
@@ -74,15 +75,18 @@ def test_frames_joints_and_predictions(make):
 
 @pytest.mark.parametrize(
     ("make", "is_chain"),
-    [(models.factorial, True), (models.wide, True), (models.coupled, False), (models.readings, False)],
+    [(make, True) for make in (models.factorial, models.wide, models.vectors, models.steady)]
+    + [(make, False) for make in (models.coupled, models.readings, models.exact, models.field)],
 )
-def test_long_frames_on_the_chain_kernels_equal_single_updates(make, is_chain):
+def test_long_frames_equal_single_updates_on_the_chain_kernels_or_not(make, is_chain, monkeypatch):
     model, draw = make(np.random.default_rng(3))
-    cases = [draw() for _ in range(600)]
+    cases, calls = [draw() for _ in range(400)], []
+    *singles, last = fg.Filter(model).stream(cases)
+    general = Runner._advance
+    monkeypatch.setattr(Runner, "_advance", lambda *given: calls.append(given) or general(*given))
     tracker = fg.Filter(model)
     whole = tracker.update(as_frame(model, cases[:-1]))
-    assert bool(tracker._runner._chain) == is_chain
-    *singles, last = fg.Filter(model).stream(cases)
+    assert (len(calls) == 1) == is_chain
     assert_allclose(whole.log_evidence, [single.log_evidence for single in singles], 1e-11)
     assert_allclose(whole._numbers, [single._numbers for single in singles], 1e-8, 1e-10)
     assert_allclose(tracker.update(cases[-1])._numbers, last._numbers, 1e-8, 1e-10)

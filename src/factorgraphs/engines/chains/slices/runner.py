@@ -7,6 +7,7 @@ import numpy as np
 
 from factorgraphs.arrays import Floats, starts
 from factorgraphs.engines.chains.slices.layout import Interface, Layout
+from factorgraphs.engines.chains.slices.linear import LinearStep
 from factorgraphs.engines.chains.slices.markov import MarkovStep
 from factorgraphs.engines.chains.slices.steps import Observed, Space, advance
 from factorgraphs.model.dynamic import Template
@@ -78,7 +79,9 @@ class Runner:
         return out, None
 
     @cached_property
-    def _chain(self) -> MarkovStep | None:
+    def _chain(self) -> LinearStep | MarkovStep | None:
+        if self.interface.widths.any():
+            return LinearStep.of(self.interface, self.template.step, self.slots)
         return MarkovStep.of(self.interface, self.template.step, self.slots, self.layouts[0].work)
 
     def _advance(
