@@ -52,7 +52,7 @@ def sweep_series(
     n, m = system.states, system.sensors
     at = map_of(n, m, system.is_correlated, space.lanes, np.int64(space.work.ctypes.data))  # type: ignore[arg-type]
     while first < stop:
-        lanes = int(np.int64(1))  # A literal would have each callee compiled twice.
+        lanes = min(space.lanes, 1)  # A literal would have each callee compiled twice.
         while lanes < min(space.lanes, stop - first) and _are_alike(task, m, first, first + lanes):
             lanes += 1
         status = filter_lanes(system, task, out, space, at, first, lanes, pulse)
@@ -154,6 +154,6 @@ def _step_back(work: Floats, at: Map, n: int, m: int, records: Floats, record: i
     total = 0.0
     for j in range(n):
         pivot = at.held + j * at.pitch
-        rows = Block(pivot + at.pitch, 2 * n - j - 1, at.pitch, n)
+        rows = Block(pivot + at.pitch, 2 * n - j - 1, at.pitch, (n + 3) & -4)
         total += abs(clear_column(work, pivot, rows, j, j & -4, loose, CANCELLED))
     return total

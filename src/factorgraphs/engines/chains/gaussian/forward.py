@@ -58,7 +58,8 @@ def filter_lanes(
 ) -> int:
     """Filter some series that have the same gaps."""
     n, m, work, head = system.states, system.sensors, space.work, task.order[first]
-    start, held = task.start[head], Block(at.held, n, at.pitch, 2 * n)
+    width = ((2 * n if task.is_smoothing else n) + 3) & -4
+    start, held = task.start[head], Block(at.held, n, at.pitch, width)
     length, slots = task.start[head + 1] - start, -1 if task.is_smoothing else 1
     _begin(task, space, at, n, m, first, lanes)
     loose, tolerance = has_loose(work, held), CANCELLED
@@ -84,11 +85,11 @@ def filter_lanes(
                     find(system.transposed, head, start, step),
                     find(system.process_root, head, start, step),
                 )
-                scale = _predict(system, work, at, moves, loose, tolerance)
+                scale = _predict(system, work, at, width, moves, loose, tolerance)
                 calm = calm + 1 if is_same and stays(work, held, at.anchor) else 0
                 if loose and has_loose(work, Block(at.spent, n, at.pitch, n)):
                     out.notes[3 * head + LOOSE] = 1
-            if not scale + _update(work, at, n, m, loose, tolerance) < 1e150:
+            if not scale + _update(work, at, held, m, loose, tolerance) < 1e150:
                 return OUT_OF_RANGE
             loose = loose and has_loose(work, held)
             if task.is_smoothing:
@@ -139,7 +140,7 @@ def _begin(task: Task, space: Space, at: Map, n: int, m: int, first: int, lanes:
 
 @inline
 def _predict(
-    system: System, work: Floats, at: Map, moves: tuple[int, int], loose: bool, tolerance: float
+    system: System, work: Floats, at: Map, width: int, moves: tuple[int, int], loose: bool, tolerance: float
 ) -> float:
     """Returns the sum of the pivots, to show an overflow."""
     n, matrix, total = system.states, system.transposed.cells, 0.0
@@ -153,7 +154,7 @@ def _predict(
         copy(n, work, held, system.process_root.cells, moves[1] + i * n)
         copy(n, work, held + n, work, at.zeros)
         put(work, held - 1, 0.0)
-    rows = Block(at.spent, n, at.pitch, 2 * n)
+    rows = Block(at.spent, n, at.pitch, width)
     for j in range(n):
         total += abs(clear_column(work, at.held + j * at.pitch, rows, j, j & -4, loose, tolerance))
     return total
@@ -201,12 +202,12 @@ def _decorrelate(work: Floats, at: Map, n: int, m: int, roots: Floats, root: int
 
 
 @inline
-def _update(work: Floats, at: Map, n: int, m: int, loose: bool, tolerance: float) -> float:
+def _update(work: Floats, at: Map, rows: Block, m: int, loose: bool, tolerance: float) -> float:
     """A sensor's SIZE is the deviation of its surprise: negative if that is loose, or zero for none."""
-    rows, total = Block(at.held, n, at.pitch, 2 * n), 0.0
+    n, total = rows.count, 0.0
     for i in range(m):
         gain, size = at.gains + i * at.pitch, 0.0
-        copy(2 * n, work, gain, work, at.zeros)
+        copy(rows.width, work, gain, work, at.zeros)
         put(work, gain - 1, 0.0)
         if get(work, at.numbers + SEEN * m + i):
             for k in range(n):

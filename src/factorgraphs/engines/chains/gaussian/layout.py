@@ -121,8 +121,8 @@ SEEN, DEVIATION, SIZE, INVERSE, ERROR = range(5)
 @inline
 def map_of(n: int, m: int, is_correlated: bool, lanes: int, address: int) -> Map:
     """Rows begin at multiples of 32 bytes, if the workspace is at this address."""
-    pitch, square, mixed = (2 * n + 4) & -4, (n * n + 3) & -4, m * (m + 1) if is_correlated else 0
-    held = ((6 * n + 3 * m + 8) & -4) + (-(address >> 3) & 3)
+    pitch, square, mixed = (2 * n + 7) & -4, (n * n + 3) & -4, m * (m + 1) if is_correlated else 0
+    held = ((6 * n + 3 * m + 12) & -4) + (-(address >> 3) & 3)
     spent, gains, zeros = held + n * pitch, held + 2 * n * pitch, held + (2 * n + m) * pitch
     anchor = zeros + pitch
     cov, lagged, roots = anchor + square, anchor + 2 * square, anchor + 3 * square + 4

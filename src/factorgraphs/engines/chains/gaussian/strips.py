@@ -18,7 +18,7 @@ from factorgraphs.runtime.kernels import inline, intrinsic, reassociating
 
 _NEGLIGIBLE = 1e-150
 """So does anything smaller than this, since processors are slow near underflow."""
-_LENGTHS = (16, 4, 1)
+_SHORT, _LONG = (4, 1), (16, 8, 4, 2, 1)
 
 
 class _Strip:
@@ -101,6 +101,33 @@ def _loop(builder: Any, first: Any, stop: Any, step: int) -> Iterator[Any]:
     builder.position_at_end(after)
 
 
+def _cover(
+    builder: Any, lengths: tuple[int, ...], build: Callable[..., None], width: Any, *values: Any
+) -> None:
+    done = width.type(0)
+    for length in lengths:
+        stop = builder.and_(width, width.type(-length))
+        with _loop(builder, done, stop, length) as column:
+            build(_Strip(builder, column, length), *values)
+        done = stop
+
+
+def _shared(module: Any, letters: str, build: Callable[..., None], values: list[Any]) -> Any:
+    """Long rows pay for a call, and one copy of their instructions is much quicker to compile."""
+    from llvmlite import ir
+    from numba.core.cgutils import get_or_insert_function
+
+    kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+    function = get_or_insert_function(module, kind, f"factorgraphs_strips_{letters}")
+    if function.is_declaration:
+        function.linkage = "linkonce_odr"
+        function.attributes.add("noinline")
+        builder = ir.IRBuilder(function.append_basic_block())
+        _cover(builder, _LONG, build, *function.args)
+        builder.ret_void()
+    return function
+
+
 def _by_strips(letters: str, build: Callable[..., None]) -> Callable[[Any], Any]:
     """The first argument is the width. A letter R stands for two: an array, and where a row starts in it."""
 
@@ -110,12 +137,11 @@ def _by_strips(letters: str, build: Callable[..., None]) -> Callable[[Any], Any]
             if hasattr(kind, "ndim"):
                 value = builder.gep(context.make_array(kind)(context, builder, value).data, [next(rest)[1]])
             values.append(value)
-        done = width.type(0)
-        for length in _LENGTHS:
-            stop = builder.and_(width, width.type(-length))
-            with _loop(builder, done, stop, length) as column:
-                build(_Strip(builder, column, length), *values)
-            done = stop
+        with builder.if_else(builder.icmp_signed("<", width, width.type(_LONG[0]))) as (short, long):
+            with short:
+                _cover(builder, _SHORT, build, width, *values)
+            with long:
+                builder.call(_shared(builder.module, letters, build, [width, *values]), [width, *values])
         return context.get_dummy_value()
 
     names = {"R": "float64[::1], int64", "i": "int64", "d": "float64"}
