@@ -124,20 +124,21 @@ def many_series(rng, seconds):
 
 
 def fitting(rng, seconds):
-    """simdkalman learns only the two noises, and for each series apart. So there is one series."""
-    yield header("EM for the two noises, 5 iterations", "factorgraphs", "simdkalman", "Ratio")
-    model, kept = random_model(rng, 4, 2), ("transition", "observation", "initial_mean", "initial_cov")
+    """simdkalman learns the two noises, and its later iterations change the prior by a rule of its own."""
+    yield header("An iteration of EM", "factorgraphs", "simdkalman", "Ratio")
+    model, kept = random_model(rng, 4, 2), ("transition", "observation")
 
     def ours(y):
-        fitted = model.fit(y, max_iterations=5, tolerance=0, fixed=kept)
+        fitted = model.fit(y, max_iterations=1, fixed=kept)
         return fitted.process_cov, fitted.observation_cov
 
     def theirs(y):
-        fitted = simdkalman_filter(model).em(y[None], 5, model.initial_mean, model.initial_cov)
+        fitted = simdkalman_filter(model).em(y[None], 1, model.initial_mean[None, :, None], model.initial_cov)
         return fitted.process_noise[0], fitted.observation_noise[0]
 
-    times = alternate(ours, [theirs], cases(rng, (1_000, 2), "", 3), agree, seconds)
-    yield ratio_row(title(4, 2, 1_000, ""), *times)
+    for steps in (100, 5_000):
+        times = alternate(ours, [theirs], cases(rng, (steps, 2), ""), agree, seconds)
+        yield ratio_row(title(4, 2, steps, ""), *times)
 
 
 def as_graphs(rng, seconds):

@@ -153,7 +153,7 @@ class StateSpace(Parameters):
 
         first = self.initial_mean + generator.standard_normal(n) @ self.initial_root
         drifts, still = stack_of(drift + noise(self.process_root), 1), np.zeros((n, n))
-        system = self._system._replace(drift=drifts, process_root=stack_of(still, 2))
+        system = self._system._replace(drift=drifts, process_root=stack_of(still, 2), modest=0.0)
         states = sweep(system, data.values, belief_of(first, still), "filtered").mean
         expected = times(picked(self.observation, 2, *places), states) + picked(self.bias, 1, *places)
         return Sample(states, expected + noise(self.noise_root))
@@ -317,7 +317,7 @@ class StateSpace(Parameters):
         if first and self.varies_in_time:
             stacks = zip(system[2:8], (first - 1,) * 3 + (first,) * 3, strict=True)
             moved = [Stack(stack.cells[step * stack.by_step :], *stack[1:]) for stack, step in stacks]
-            system = System._make([*system[:2], *moved, system.is_correlated])
+            system = System._make([*system[:2], *moved, *system[8:]])
         if inputs is not None or (after and after.reached.push is not None):
             drift, push = self._drift(data, inputs, first, after.reached.push if after else None)
             system = system._replace(drift=stack_of(drift, 1, by_row=True))

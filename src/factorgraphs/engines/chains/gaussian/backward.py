@@ -53,7 +53,7 @@ def sweep_series(
     at = map_of(n, m, system.is_correlated, space.lanes, np.int64(space.work.ctypes.data))  # type: ignore[arg-type]
     while first < stop:
         lanes = min(space.lanes, 1)  # A literal would have each callee compiled twice.
-        while lanes < min(space.lanes, stop - first) and _are_alike(task, m, first, first + lanes):
+        while lanes < min(space.lanes, stop - first) and _are_alike(task, n, m, first, first + lanes):
             lanes += 1
         status = filter_lanes(system, task, out, space, at, first, lanes, pulse)
         if status == FINISHED and task.is_smoothing:
@@ -65,19 +65,20 @@ def sweep_series(
 
 
 @inline
-def _are_alike(task: Task, m: int, first: int, second: int) -> bool:
+def _are_alike(task: Task, n: int, m: int, first: int, second: int) -> bool:
     one, other, sources = task.order[first], task.order[second], task.prior.sources
     length = task.start[one + 1] - task.start[one]
     if task.start[other + 1] - task.start[other] != length:
         return False
-    for i in range(sources.shape[1] if len(sources) > 1 else 0):
-        for j in range(sources.shape[2]):
-            if sources[one, i, j] != sources[other, i, j]:
-                return False
-    left, right, differ = task.start[one] * m, task.start[other] * m, False
+    size = n * (n + 1)
+    for k in range(size if len(sources) > size else 0):
+        if get(sources, one * size + k) != get(sources, other * size + k):
+            return False
+    left, right = task.start[one] * m, task.start[other] * m
     for k in range(length * m):
-        differ |= math.isnan(get(task.readings, left + k)) != math.isnan(get(task.readings, right + k))
-    return not differ
+        if math.isnan(get(task.readings, left + k)) != math.isnan(get(task.readings, right + k)):
+            return False
+    return True
 
 
 @leaf
@@ -102,7 +103,8 @@ def _smooth_lanes(
         if calm < CALM and len(out.covs):
             loose = has_loose(work, root)
             _find_moments(work, at, n, records, record, loose, len(out.lagged) > 0)
-            if t and not _step_back(work, at, n, m, records, record, loose) < 1e150:
+            care = CANCELLED if t < space.chosen[-1] else 0.0
+            if t and not _step_back(work, at, n, m, records, record, loose, care) < 1e150:
                 return OUT_OF_RANGE
             calm = calm + 1 if record == previous and stays(work, root, at.anchor) else 0
         previous = record
@@ -119,7 +121,7 @@ def _smooth_lanes(
     return FINISHED
 
 
-@inline
+@leaf
 def _find_moments(
     work: Floats, at: Map, n: int, records: Floats, record: int, loose: bool, lags: bool
 ) -> None:
@@ -143,7 +145,9 @@ def _find_moments(
 
 
 @inline
-def _step_back(work: Floats, at: Map, n: int, m: int, records: Floats, record: int, loose: bool) -> float:
+def _step_back(
+    work: Floats, at: Map, n: int, m: int, records: Floats, record: int, loose: bool, care: float
+) -> float:
     """W becomes the triangle of [W B; C]. Returns the sum of its pivots, to show an overflow."""
     for i in range(n):
         spent, mark = at.spent + i * at.pitch, get(records, record + n * (3 * n + m) + i)
@@ -155,5 +159,5 @@ def _step_back(work: Floats, at: Map, n: int, m: int, records: Floats, record: i
     for j in range(n):
         pivot = at.held + j * at.pitch
         rows = Block(pivot + at.pitch, 2 * n - j - 1, at.pitch, (n + 3) & -4)
-        total += abs(clear_column(work, pivot, rows, j, j & -4, loose, CANCELLED))
+        total += abs(clear_column(work, pivot, rows, j, j & -4, loose, care))
     return total

@@ -62,8 +62,8 @@ def filter_lanes(
     start, held = task.start[head], Block(at.held, n, at.pitch, width)
     length, slots = task.start[head + 1] - start, -1 if task.is_smoothing else 1
     _begin(task, space, at, n, m, first, lanes)
-    loose, tolerance = has_loose(work, held), CANCELLED
-    calm = records = 0
+    loose, tolerance, care = has_loose(work, held), CANCELLED, CANCELLED
+    calm = records = modest = 0
     volume, logs, scale = 1.0, 0.0, 0.0
     for t in range(length):
         if pulse[STOP]:
@@ -79,18 +79,23 @@ def filter_lanes(
             if _read_sensors(system, work, at, head, start, t):
                 tolerance = PARALLEL
         if calm < CALM:
+            care = PARALLEL if loose else tolerance
             if t + task.lead:
                 step = t + task.lead - 1
                 moves = (
                     find(system.transposed, head, start, step),
                     find(system.process_root, head, start, step),
                 )
-                scale = _predict(system, work, at, width, moves, loose, tolerance)
+                if _spread(system, work, at, moves, care) < system.modest and not loose:
+                    care = 0.0
+                spent = Block(at.spent, n, at.pitch, width)
+                scale = _spend(work, at.held, spent, loose, care)
                 calm = calm + 1 if is_same and stays(work, held, at.anchor) else 0
-                if loose and has_loose(work, Block(at.spent, n, at.pitch, n)):
+                if loose and has_loose(work, spent):
                     out.notes[3 * head + LOOSE] = 1
-            if not scale + _update(work, at, held, m, loose, tolerance) < 1e150:
+            if not scale + _update(work, at, held, m, loose, care) < 1e150:
                 return OUT_OF_RANGE
+            modest = t + 1 if care else modest
             loose = loose and has_loose(work, held)
             if task.is_smoothing:
                 if (records + 1) * record_size(n, m) > len(space.records):
@@ -114,37 +119,31 @@ def filter_lanes(
                 write_moments(out, task.start[series] + t, n, space.trail, here, work, at.cov, loose)
         if task.is_smoothing:
             space.chosen[np.uint64(t)] = records - 1
+    space.chosen[-1] = length if care else modest
     for lane in range(lanes):
         series, here = task.order[first + lane], ((length & slots) * lanes + lane) * (n + m)
         out.volumes[series] = logs + math.log(volume)
         out.notes[3 * series + LOOSE] = loose or out.notes[3 * head + LOOSE] > 0
+        copy(n, out.last.mean, series * n, space.trail, here)
         for i in range(n):
-            out.last.mean[series, i] = space.trail[here + i]
-            for j in range(n + 1):
-                out.last.sources[series, i, j] = work[at.held + i * at.pitch + j - 1]
-            if not abs(space.trail[here + i]) < np.inf:
-                return OUT_OF_RANGE
+            copy(n + 1, out.last.sources, (series * n + i) * (n + 1), work, at.held + i * at.pitch - 1)
     return FINISHED
 
 
 @inline
 def _begin(task: Task, space: Space, at: Map, n: int, m: int, first: int, lanes: int) -> None:
     means, sources, work = task.prior.mean, task.prior.sources, space.work
+    own = min(task.order[first] * n * (n + 1), len(sources) - n * (n + 1))
     for i in range(n):
-        copy(2 * n, work, at.held + i * at.pitch, work, at.zeros)
-        for j in range(n + 1):
-            work[at.held + i * at.pitch + j - 1] = sources[min(task.order[first], len(sources) - 1), i, j]
-        for lane in range(lanes):
-            space.trail[lane * (n + m) + i] = means[min(task.order[first + lane], len(means) - 1), i]
+        copy(n + 1, work, at.held + i * at.pitch - 1, sources, own + i * (n + 1))
+    for lane in range(lanes):
+        copy(n, space.trail, lane * (n + m), means, min(task.order[first + lane] * n, len(means) - n))
 
 
 @inline
-def _predict(
-    system: System, work: Floats, at: Map, width: int, moves: tuple[int, int], loose: bool, tolerance: float
-) -> float:
-    """Returns the sum of the pivots, to show an overflow."""
+def _spread(system: System, work: Floats, at: Map, moves: tuple[int, int], tolerance: float) -> float:
+    """Move the held sources on, to be spent, and hold the noise's. Returns the sum of the new variances."""
     n, matrix, total = system.states, system.transposed.cells, 0.0
-    tolerance = PARALLEL if loose else tolerance
     for i in range(n):
         held, spent = at.held + i * at.pitch, at.spent + i * at.pitch
         combine_cleanly(n, work, spent, work, at.zeros, work, held, 1, matrix, moves[0], n, n, tolerance)
@@ -154,9 +153,16 @@ def _predict(
         copy(n, work, held, system.process_root.cells, moves[1] + i * n)
         copy(n, work, held + n, work, at.zeros)
         put(work, held - 1, 0.0)
-    rows = Block(at.spent, n, at.pitch, width)
-    for j in range(n):
-        total += abs(clear_column(work, at.held + j * at.pitch, rows, j, j & -4, loose, tolerance))
+        total += dot(n, work, spent, work, spent)[0] + dot(n, work, held, work, held)[0]
+    return total
+
+
+@inline
+def _spend(work: Floats, held: int, spent: Block, loose: bool, tolerance: float) -> float:
+    """Returns the sum of the pivots, to show an overflow."""
+    total = 0.0
+    for j in range(spent.count):
+        total += abs(clear_column(work, held + j * spent.pitch, spent, j, j & -4, loose, tolerance))
     return total
 
 
@@ -180,7 +186,7 @@ def _read_sensors(system: System, work: Floats, at: Map, series: int, start: int
     return is_exact
 
 
-@leaf
+@inline
 def _decorrelate(work: Floats, at: Map, n: int, m: int, roots: Floats, root: int) -> None:
     """Take from each sensor its noise's regression on those before it, which `mixing` keeps, negated."""
     for i in range(m):
@@ -215,7 +221,7 @@ def _update(work: Floats, at: Map, rows: Block, m: int, loose: bool, tolerance: 
                 put(
                     work,
                     k,
-                    0.0 if abs(coefficient) < (PARALLEL if loose else tolerance) * terms else coefficient,
+                    0.0 if abs(coefficient) < tolerance * terms else coefficient,
                 )
             size = reflect(work, gain, get(work, at.numbers + DEVIATION * m + i), rows, 0, loose, tolerance)
         put(work, at.numbers + SIZE * m + i, size)
@@ -268,9 +274,11 @@ def _move_mean(
                 n, trail, x, trail, x, trail, x + n + i, 1, work, at.gains + i * at.pitch, 0, 1, 1e-15
             )
             continue
-        for k in range(n * n if step >= 0 else 0):  # A prediction near zero has the rounding of its terms.
-            weight = system.transposed.cells[matrix + k] * work[at.sensors + i * n + k % n]
-            terms += abs(weight * trail[before + k // n])
+        for k in range(n if step >= 0 else 0):  # A prediction near zero has the rounding of its terms.
+            terms += (
+                abs(get(trail, before + k))
+                * dot(n, system.transposed.cells, matrix + k * n, work, at.sensors + i * n)[1]
+            )
         out.notes[3 * series + MASSES] += 1
         if (
             abs(error - expected) > _AGREEMENT * (abs(reading) + mixed + terms)

@@ -41,10 +41,12 @@ class System(NamedTuple):
     noise_root: Stack
     """Only its diagonal, unless `is_correlated`."""
     is_correlated: bool
+    modest: float
+    """While the states' variances sum to less, every noise drowns their rounding, and none need be cleaned."""
 
 
 class Belief(NamedTuple):
-    """The states of all the series, or one for them all."""
+    """The states of all the series, or one for them all. Kernels get both arrays flat."""
 
     mean: Floats
     """Shaped `(series, n)`."""
@@ -91,7 +93,7 @@ class Space(NamedTuple):
     records: Floats
     """How each step's sources sway its state and the sources of the step before."""
     chosen: Ints
-    """The record of each step. A steady stretch has only one."""
+    """The record of each step. A steady stretch has only one. Then comes the first step of the modest end."""
 
 
 class Map(NamedTuple):

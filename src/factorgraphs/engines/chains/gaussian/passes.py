@@ -33,9 +33,10 @@ from factorgraphs.runtime.threads import new_pulse, run_workers, thread_count
 Wanted = Literal["likelihood", "filtered", "means", "smoothed", "lagged"]
 """The last three are smoothed: without covariances, with them, and with those of neighbours too."""
 
-_LANES = 32
+_LANES, _MODEST = 32, 1e4
 _LONG_WORK = 3e7
 """About a tenth of a second without a steady state, during which Ctrl-C should work."""
+_OUT_OF_RANGE = "The states pass the range of a double. Does one grow or shrink for long without a reading?"
 _NO_PLACES = np.empty(0, np.int64)
 
 
@@ -109,6 +110,10 @@ def system_of(
     """Shapes are taken on trust, and the caller sees to it that there are entries for every step."""
     deviations = np.diagonal(noise_root, axis1=-2, axis2=-1)
     is_correlated = bool(np.count_nonzero(noise_root) > np.count_nonzero(deviations))
+    finest = min(
+        abs(deviations).min(initial=np.inf) / abs(observation).max(initial=1e-100),
+        abs(process_root.diagonal(0, -2, -1)).min(initial=np.inf),
+    )
     return System(
         observation.shape[-1],
         observation.shape[-2],
@@ -119,12 +124,17 @@ def system_of(
         stack_of(bias, 1, by_row),
         stack_of(noise_root, 2, by_row) if is_correlated else stack_of(deviations, 1, by_row),
         is_correlated,
+        float(min(_MODEST * finest, 1e100) ** 2),
     )
 
 
 def _cells(values: Floats) -> Floats:
     values = np.ascontiguousarray(values, np.float64)
     return values if values.flags.writeable and values.flags.aligned else values.copy()
+
+
+def _flat(belief: Belief) -> Belief:
+    return Belief(_cells(belief.mean).ravel(), _cells(belief.sources).ravel())
 
 
 def sweep(
@@ -171,28 +181,32 @@ def sweep(
     means, covs, lagged = (np.empty(0 if into else rows * size) for size in sizes)
     last = Belief(np.empty((count, n)), np.empty((count, n, n + 1)))
     arrays = (into[0], into[0], lagged, into[1]) if into else (means, covs, lagged, _NO_PLACES)
-    out = Answers(*arrays, np.zeros(count), np.zeros(count), np.zeros(3 * count, np.int64), last)
+    out = Answers(*arrays, np.zeros(count), np.zeros(count), np.zeros(3 * count, np.int64), _flat(last))
     order = _alike_together(readings, start) if is_shared else np.arange(count)
-    task = Task(_cells(readings).ravel(), start, order, prior, int(continues), is_constant, is_smoothing)
+    task = Task(
+        _cells(readings).ravel(), start, order, _flat(prior), int(continues), is_constant, is_smoothing
+    )
     share = count if threads == 1 else lanes * -(-count // (16 * threads * lanes))
     firsts = itertools.count(0, share)
 
     def worker(pulse: Floats) -> None:
-        space = Space(lanes, np.zeros(scratch), np.empty(trail), np.empty(room), np.empty(steps, np.int64))
+        space = Space(
+            lanes, np.zeros(scratch), np.empty(trail), np.empty(room), np.empty(steps + 1, np.int64)
+        )
         while (first := next(firsts)) < count:
             arguments = system, task, out, space, first, min(first + share, count), pulse
             status = call_fixed(sweep_series, 5 * work, *arguments)
             if status == FULL:
                 budget.require(most, what)
             if status in (FULL, OUT_OF_RANGE):
-                raise ModelError(
-                    "The states pass the range of a double. Does an unobserved one grow without end?"
-                )
+                raise ModelError(_OUT_OF_RANGE)
 
     if work > _LONG_WORK or resources.progress:
         run_workers(worker, threads, max(rows * (1 + is_smoothing), 1), resources.progress)
     else:
         worker(new_pulse())
+    if not np.isfinite(last.mean).all():
+        raise ModelError(_OUT_OF_RANGE)
     conflicts = out.notes[CONFLICT::3] - 1
     logs = np.where(conflicts < 0, -out.volumes - out.misfits / 2, -np.inf)
     moments = means.reshape(-1, n), covs.reshape(-1, n, n), lagged.reshape(-1, n, n)

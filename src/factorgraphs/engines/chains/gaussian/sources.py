@@ -11,7 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from factorgraphs.arrays import Floats
-from factorgraphs.engines.chains.gaussian.strips import combine, combine_cleanly, copy, get, put, turn
+from factorgraphs.engines.chains.gaussian.strips import (
+    combine,
+    combine_cleanly,
+    copy,
+    get,
+    put,
+    turn,
+    turn_cleanly,
+)
 from factorgraphs.runtime.kernels import inline, leaf
 
 CANCELLED, PARALLEL = 1e-14, 1e-11
@@ -34,7 +42,7 @@ class Block(NamedTuple):
     width: int
 
 
-@inline
+@leaf
 def reflect(
     work: Floats, pivot: int, lead: float, rows: Block, skip: int, loose: bool, tolerance: float
 ) -> float:
@@ -67,8 +75,13 @@ def _turn(
     work: Floats, pivot: int, lead: float, size: float, rows: Block, skip: int, tolerance: float
 ) -> None:
     share, (first, count, pitch, width) = 1 / (size + abs(lead)), rows
-    factors = lead, 1 / size, share, math.copysign(share, lead), tolerance
-    turn(width - skip, work, pivot + skip, work, 0, work, first + skip, pitch, count, *factors)
+    signed, width, pivot, first = math.copysign(share, lead), width - skip, pivot + skip, first + skip
+    if tolerance:
+        turn_cleanly(
+            width, work, pivot, work, 0, work, first, pitch, count, lead, 1 / size, share, signed, tolerance
+        )
+    else:
+        turn(width, work, pivot, work, 0, work, first, pitch, count, lead, 1 / size, share, signed)
 
 
 @inline
@@ -111,7 +124,7 @@ def _absorb(work: Floats, pivot: int, lead: float, rows: Block) -> float:
     return size if size > 1e-130 else np.nan
 
 
-@leaf
+@inline
 def clear_column(
     work: Floats, pivot: int, rows: Block, column: int, skip: int, loose: bool, tolerance: float
 ) -> float:

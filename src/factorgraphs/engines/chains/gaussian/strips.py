@@ -56,6 +56,8 @@ class _Strip:
         return self.builder.call(function, values)
 
     def cleaned(self, value: Any, size: Any, tolerance: Any) -> Any:
+        if tolerance is None:
+            return value
         bound = self.call("fmuladd", size, self.spread(tolerance), self.type([_NEGLIGIBLE] * self.length))
         is_rounding = self.builder.fcmp_ordered("<", self.call("fabs", value), bound)
         return self.builder.select(is_rounding, self.zero, value)
@@ -77,8 +79,7 @@ class _Strip:
             builder.store(self.call("fmuladd", weight, cells, builder.load(total)), total)
             sizes = self.call("fabs", weight), self.call("fabs", cells)
             builder.store(self.call("fmuladd", *sizes, builder.load(size)), size)
-        found = builder.load(total)
-        return found if tolerance is None else self.cleaned(found, builder.load(size), tolerance)
+        return self.cleaned(builder.load(total), builder.load(size), tolerance)
 
 
 @contextmanager
@@ -155,14 +156,15 @@ def _build_combine(strip: _Strip, out: Any, base: Any, *rest: Any) -> None:
 def _build_turn(
     strip: _Strip, pivot: Any, weights: Any, rows: Any, pitch: Any, count: Any, *rest: Any
 ) -> None:
-    builder, held, tolerance = strip.builder, strip.load(pivot), rest[-1]
-    lead, inverse, share, signed = map(strip.spread, rest[:-1])
+    builder, held, tolerance = strip.builder, strip.load(pivot), rest[4] if rest[4:] else None
+    lead, inverse, share, signed = map(strip.spread, rest[:4])
     terms = partial(strip.terms, weights, count.type(1), rows, pitch, count)
     merged = builder.fmul(strip.total(builder.fmul(lead, held), terms(), tolerance), inverse)
     strip.store(merged, pivot)
     own = builder.fmul(signed, held)
-    shift = strip.cleaned(strip.call("fmuladd", share, merged, own), strip.call("fabs", own), tolerance)
-    shift = builder.fneg(shift)
+    shift = builder.fneg(
+        strip.cleaned(strip.call("fmuladd", share, merged, own), strip.call("fabs", own), tolerance)
+    )
     for weight, row in terms():
         cells = strip.load(row)
         moved = strip.call("fmuladd", weight, shift, cells)
@@ -199,7 +201,7 @@ def combine_cleanly(width: int, out: Floats, to: int, base: Floats, at: int, *re
 
 
 @_by_strips("RRRiiddddd", _build_turn)
-def turn(width: int, cells: Floats, pivot: int, *rest: Any) -> None:
+def turn_cleanly(width: int, cells: Floats, pivot: int, *rest: Any) -> None:
     """Apply a reflection to a pivot row and `count` others. `sources.reflect` gives the equations."""
     weights, first_weight, rows, first_row, pitch, count, lead, inverse, share, signed, tolerance = rest
     held, others = _view(cells, pivot, 0, 1, width), _view(rows, first_row, pitch, count, width)
@@ -208,6 +210,11 @@ def turn(width: int, cells: Floats, pivot: int, *rest: Any) -> None:
     merged = _cleaned(terms.sum(axis=0), abs(terms).sum(axis=0), tolerance) * inverse
     shift = _cleaned(share * merged + signed * held, abs(signed * held), tolerance)
     held[:], others[:] = merged, _cleaned(others - column * shift, abs(others), tolerance)
+
+
+@_by_strips("RRRiidddd", _build_turn)
+def turn(width: int, cells: Floats, pivot: int, *rest: Any) -> None:
+    turn_cleanly(width, cells, pivot, *rest, 0.0)
 
 
 @inline
