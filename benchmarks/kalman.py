@@ -124,17 +124,19 @@ def many_series(rng, seconds):
 
 
 def fitting(rng, seconds):
-    """simdkalman learns the two noises, and its later iterations change the prior by a rule of its own."""
+    """Both learn the two noises and the prior. simdkalman takes its lagged covariances from one step too late,
+    so only the sensors' noise can agree.
+    """
     yield header("An iteration of EM", "factorgraphs", "simdkalman", "Ratio")
     model, kept = random_model(rng, 4, 2), ("transition", "observation")
 
     def ours(y):
         fitted = model.fit(y, max_iterations=1, fixed=kept)
-        return fitted.process_cov, fitted.observation_cov
+        return [fitted.observation_cov]
 
     def theirs(y):
         fitted = simdkalman_filter(model).em(y[None], 1, model.initial_mean[None, :, None], model.initial_cov)
-        return fitted.process_noise[0], fitted.observation_noise[0]
+        return [fitted.observation_noise[0]]
 
     for steps in (100, 5_000):
         times = alternate(ours, [theirs], cases(rng, (steps, 2), ""), agree, seconds)

@@ -134,6 +134,19 @@ def test_what_is_not_determined_yet():
     assert_allclose(found.mean[2], [5, 2])
 
 
+@pytest.mark.parametrize("gaps", [0, 0.1])
+def test_redundant_exact_sensors_keep_rounding_from_growing(gaps):
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        moves, shock = rng.normal(size=(4, 4)), rng.integers(1, 9, 4)
+        moves *= 0.95 / abs(np.linalg.eigvals(moves)).max()
+        noises = {"process_cov": np.outer(shock, shock), "observation_cov": 0}
+        model = random_model(rng, 4, 3, transition=moves, observation=rng.normal(size=(3, 4)), **noises)
+        x, y = model.sample(2000, rng)
+        found = model.smooth(np.where(rng.random(y.shape) < gaps, np.nan, y))
+        assert (abs(found.mean - x) < 6 * found.sigma + 1e-7).all()
+
+
 def test_exact_sensors_that_disagree():
     model = changed(LEVEL, observation=[[1], [3]], observation_cov=0)
     y = np.array([[0.1, 0.3], [0.7, 2.1], [1, 3.001]])

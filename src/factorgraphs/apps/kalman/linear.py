@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from factorgraphs.apps.hmm.sequences import Sequences
+from factorgraphs.apps.kalman.forecasts import look_ahead
 from factorgraphs.apps.kalman.learning import improved
 from factorgraphs.apps.kalman.parameters import (
     AXES,
@@ -17,7 +18,8 @@ from factorgraphs.apps.kalman.parameters import (
     places_of,
     read_series,
 )
-from factorgraphs.apps.kalman.results import Estimates, Forecast, Moments, Reached, Sample
+from factorgraphs.apps.kalman.results import Estimates, Forecast, Reached, Sample
+from factorgraphs.apps.kalman.unrolling import unroll
 from factorgraphs.arrays import Floats
 from factorgraphs.engines.chains.gaussian.gaps import times
 from factorgraphs.engines.chains.gaussian.layout import Belief, Stack, System
@@ -26,7 +28,6 @@ from factorgraphs.engines.discrete.execution import Resources
 from factorgraphs.errors import ImpossibleEvidence, ModelError, Underdetermined, listing
 from factorgraphs.inference.plan import Seed, _count, _generator
 from factorgraphs.model.graph import FactorGraph
-from factorgraphs.model.normal import Normal
 from factorgraphs.runtime import kernels, limits
 from factorgraphs.runtime.threads import Progress, reporter, thread_count
 
@@ -105,36 +106,16 @@ class StateSpace(Parameters):
             if self.control is not None:
                 raise ModelError("With controls, forecast takes the result of filter or smooth.")
             past = self._estimates("likelihood", observations, None, None, resources)
-        (m, n), lead = self.observation.shape[-2:], np.shape(past.log_likelihood)
         count, first = len(past.reached.steps), self._first_step(past, len(past.reached.steps))
         if count and not first:
             raise ModelError("forecast needs an earlier step, even if its observation is missing.")
-        limits.require(32.0 * count * steps * (n + m) ** 2, f"A forecast of {steps:,} steps")
+        limits.require(
+            32.0 * count * steps * sum(self.observation.shape[-2:]) ** 2, f"A forecast of {steps:,} steps"
+        )
         data = Sequences(np.full((count * steps, 1), np.nan), np.arange(count + 1) * steps, "array")
         self.require_entries(count, first + steps)
         drift, _ = self._drift(data, self._read_controls(controls, data), first, past.reached.push)
-        series, step = places_of(data)
-        moves, root = (picked(a, 2, series, first + step - 1) for a in (self.transition, self.process_root))
-        reads, noise = (picked(a, 2, series, first + step) for a in (self.observation, self.noise_root))
-        # The readings join the state. Then one that is known stays so, even if the states in it are not.
-        lift = _blocks(np.eye(n), np.zeros((n, 0)), reads, np.zeros((m, 0)))
-        zeros, bias = np.zeros((n + m, n + m)), picked(self.bias, 1, series, first + step)
-        system = system_of(
-            lift @ moves @ np.eye(n, n + m),
-            times(lift, drift) + bias @ np.eye(m, n + m, n),
-            _blocks(root, root @ reads.swapaxes(-1, -2), zeros[:m, :n], noise),
-            zeros[:1],
-            zeros[0, :1],
-            np.ones((1, 1)),
-            by_row=True,
-        )
-        mean, sources = past.reached.belief
-        prior = Belief(np.pad(mean, [(0, 0), (0, m)]), np.pad(sources, [(0, 0), (0, m), (0, m)]))
-        found = sweep(
-            system, data.values, prior, "filtered", start=data.start, continues=True, resources=resources
-        )
-        mean, cov = found.mean.reshape(*lead, steps, n + m), found.cov.reshape(*lead, steps, n + m, n + m)
-        return Forecast(mean[..., :n], cov[..., :n, :n], Moments(mean[..., n:], cov[..., n:, n:]))
+        return look_ahead(self, past, data, steps, drift, resources)
 
     def sample(self, steps: int, rng: Seed = None, *, controls: ArrayLike | None = None) -> Sample:
         """Simulate one series. `rng` is a seed or a generator."""
@@ -204,36 +185,10 @@ class StateSpace(Parameters):
 
         A list of series lies end to end.
         """
-        data, graph, (m, n) = self._read(observations), FactorGraph(), self.observation.shape[-2:]
+        data = self._read(observations)
         self.require_entries(len(data.start) - 1, int(data.lengths.max(initial=0)))
-        values = data.by_step(data.values) if data.form == "array" else data.values
-        x = graph.real("state", dim=n, shape=values.shape[:-1]).reshape(-1)
-        y = graph.real("observation", dim=m, shape=values.shape[:-1]).reshape(-1)
-        (series, step), (drift, _) = (
-            places_of(data),
-            self._drift(data, self._read_controls(controls, data), 0, None),
-        )
-        firsts, later, known = (
-            np.flatnonzero(step == 0),
-            np.flatnonzero(step),
-            np.flatnonzero(~self.is_diffuse),
-        )
-        if len(known):
-            mean = picked(self.initial_mean[..., known], 1, firsts, series[firsts])
-            cov = picked(self.initial_cov[..., known[:, None], known], 2, firsts, series[firsts])
-            graph.add(Normal(x[firsts] if len(known) == n else np.eye(n)[known] @ x[firsts], mean, cov=cov))
-        moves, cov = (
-            picked(a, 2, series[later], step[later] - 1) for a in (self.transition, self.process_cov)
-        )
-        if len(later):
-            graph.add(
-                Normal(
-                    x[later], moves @ x[later - 1] + (drift[later - 1] if drift.ndim > 1 else drift), cov=cov
-                )
-            )
-        reads, cov = (picked(a, 2, series, step) for a in (self.observation, self.observation_cov))
-        graph.add(Normal(y, reads @ x + picked(self.bias, 1, series, step), cov=cov))
-        return graph, {"observation": values}
+        drift, _ = self._drift(data, self._read_controls(controls, data), 0, None)
+        return unroll(self, data, drift)
 
     def __repr__(self) -> str:
         return "<StateSpace with {1:,} states and {0:,} sensors>".format(*self.observation.shape[-2:])
@@ -337,13 +292,6 @@ class StateSpace(Parameters):
         reached = Reached(steps + data.lengths, earlier + found.log_likelihood, found.last, push)
         mean, cov = (None if wanted == "likelihood" else data.by_step(part) for part in found[:2])
         return Estimates(mean, cov, data.by_sequence(reached.log_likelihood), reached)
-
-
-def _blocks(*corners: Floats) -> Floats:
-    """Two rows of two matrices, whose leading axes broadcast."""
-    lead = np.broadcast_shapes(*(corner.shape[:-2] for corner in corners))
-    full = [np.broadcast_to(corner, lead + corner.shape[-2:]) for corner in corners]
-    return np.block([full[:2], full[2:]])
 
 
 def _require_possible(found: Found, data: Sequences, earlier: Any) -> None:

@@ -22,6 +22,7 @@ from factorgraphs.engines.chains.gaussian.layout import (
     OUT_OF_RANGE,
     SEEN,
     SIZE,
+    SLACK,
     STOPPED,
     Answers,
     Map,
@@ -32,6 +33,7 @@ from factorgraphs.engines.chains.gaussian.layout import (
     record_size,
     write_moments,
 )
+from factorgraphs.engines.chains.gaussian.rounding import follow_rounding, has_repeats
 from factorgraphs.engines.chains.gaussian.sources import (
     CALM,
     CANCELLED,
@@ -48,7 +50,6 @@ from factorgraphs.engines.chains.gaussian.strips import combine, combine_cleanly
 from factorgraphs.runtime.kernels import inline, leaf
 from factorgraphs.runtime.threads import DONE, STOP
 
-_AGREEMENT = 1e-9
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 
@@ -64,6 +65,7 @@ def filter_lanes(
     _begin(task, space, at, n, m, first, lanes)
     loose, tolerance, care = has_loose(work, held), CANCELLED, CANCELLED
     calm = records = modest = 0
+    repeats = False
     volume, logs, scale = 1.0, 0.0, 0.0
     for t in range(length):
         if pulse[STOP]:
@@ -78,6 +80,7 @@ def filter_lanes(
             calm = 0
             if _read_sensors(system, work, at, head, start, t):
                 tolerance = PARALLEL
+        before, now = (t & slots) * lanes * (n + m), ((t + 1) & slots) * lanes * (n + m)
         if calm < CALM:
             care = PARALLEL if loose else tolerance
             if t + task.lead:
@@ -95,6 +98,10 @@ def filter_lanes(
                     out.notes[3 * head + LOOSE] = 1
             if not scale + _update(work, at, held, m, loose, care) < 1e150:
                 return OUT_OF_RANGE
+            if repeats or has_repeats(work, at, m):
+                matrix = find(system.transposed, head, start, t + task.lead - 1) if repeats else -1
+                follow_rounding(work, at, n, m, system.transposed.cells, matrix, space.trail, before)
+                repeats = True
             modest = t + 1 if care else modest
             loose = loose and has_loose(work, held)
             if task.is_smoothing:
@@ -111,7 +118,6 @@ def filter_lanes(
             volume *= size * _ROOT_TWO_PI if size > 0 else -size if size < 0 else 1.0
             if not 1e-100 < volume < 1e100:
                 volume, logs = 1.0, logs + math.log(volume)
-        before, now = (t & slots) * lanes * (n + m), ((t + 1) & slots) * lanes * (n + m)
         for lane in range(lanes):
             series, here = task.order[np.uint64(first + lane)], now + lane * (n + m)
             _move_mean(system, task, out, space, at, series, t, before + lane * (n + m), here)
@@ -269,10 +275,10 @@ def _move_mean(
         source = (error - expected) * get(work, at.numbers + INVERSE * m + i)
         put(trail, x + n + i, source)
         squares += source * source if size > 0 else 0.0
+        combine_cleanly(
+            n, trail, x, trail, x, trail, x + n + i, 1, work, at.gains + i * at.pitch, 0, 1, 1e-15
+        )
         if size:
-            combine_cleanly(
-                n, trail, x, trail, x, trail, x + n + i, 1, work, at.gains + i * at.pitch, 0, 1, 1e-15
-            )
             continue
         for k in range(n if step >= 0 else 0):  # A prediction near zero has the rounding of its terms.
             terms += (
@@ -281,7 +287,7 @@ def _move_mean(
             )
         out.notes[3 * series + MASSES] += 1
         if (
-            abs(error - expected) > _AGREEMENT * (abs(reading) + mixed + terms)
+            abs(error - expected) > get(work, at.numbers + SLACK * m + i) * (abs(reading) + mixed + terms)
             and not out.notes[3 * series + CONFLICT]
         ):
             out.notes[3 * series + CONFLICT] = t + 1

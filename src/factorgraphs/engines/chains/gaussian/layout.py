@@ -116,7 +116,7 @@ class Map(NamedTuple):
     end: int
 
 
-SEEN, DEVIATION, SIZE, INVERSE, ERROR = range(5)
+SEEN, DEVIATION, SIZE, INVERSE, ERROR, SLACK = range(6)
 """The rows of `Map.numbers`, which have a cell for each sensor."""
 
 
@@ -132,7 +132,7 @@ def map_of(n: int, m: int, is_correlated: bool, lanes: int, address: int) -> Map
     sensors = own + 2 * n * lanes
     noise = sensors + m * n + 1
     mixing, numbers = noise + mixed, noise + 2 * mixed
-    end = numbers + 5 * m + 4
+    end = numbers + 6 * m + 4
     return Map(
         pitch,
         held,
