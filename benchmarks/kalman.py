@@ -124,7 +124,7 @@ def many_series(rng, seconds):
 
 
 def fitting(rng, seconds):
-    """Both learn the two noises and the prior. simdkalman takes its lagged covariances from one step too late,
+    """Both learn the two noises and the prior. simdkalman takes its lagged covariances a step too late,
     so only the sensors' noise can agree.
     """
     yield header("An iteration of EM", "factorgraphs", "simdkalman", "Ratio")

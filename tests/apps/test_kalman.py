@@ -261,7 +261,7 @@ def test_forms_of_input():
         (lambda: TREND.filter(pd.DataFrame(np.ones((5, 2)))), "needs 1 components"),
         (lambda: TREND.filter([1, np.inf]), "cannot be inf"),
         (lambda: TREND.filter([1], after=LEVEL.filter([1])), "2 states"),
-        (lambda: changed(LEVEL, transition=2, initial_cov=1).filter([None] * 2000), "range of a double"),
+        (lambda: changed(LEVEL, transition=2, initial_cov=1).filter([None] * 2000), "range of doubles"),
     ],
 )
 def test_bad_input(call, message):

@@ -70,10 +70,10 @@ def _are_alike(task: Task, n: int, m: int, first: int, second: int) -> bool:
     length = task.start[one + 1] - task.start[one]
     if task.start[other + 1] - task.start[other] != length:
         return False
-    size = n * (n + 1)
-    for k in range(size if len(sources) > size else 0):
-        if get(sources, one * size + k) != get(sources, other * size + k):
-            return False
+    for i in range(n if len(sources) > 1 else 0):
+        for j in range(n + 1):
+            if sources[one, i, j] != sources[other, i, j]:
+                return False
     left, right = task.start[one] * m, task.start[other] * m
     for k in range(length * m):
         if math.isnan(get(task.readings, left + k)) != math.isnan(get(task.readings, right + k)):

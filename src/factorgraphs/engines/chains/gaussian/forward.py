@@ -125,25 +125,30 @@ def filter_lanes(
                 write_moments(out, task.start[series] + t, n, space.trail, here, work, at.cov, loose)
         if task.is_smoothing:
             space.chosen[np.uint64(t)] = records - 1
-    space.chosen[-1] = length if care else modest
+    if task.is_smoothing:
+        space.chosen[-1] = length if care else modest
     for lane in range(lanes):
         series, here = task.order[first + lane], ((length & slots) * lanes + lane) * (n + m)
         out.volumes[series] = logs + math.log(volume)
         out.notes[3 * series + LOOSE] = loose or out.notes[3 * head + LOOSE] > 0
-        copy(n, out.last.mean, series * n, space.trail, here)
         for i in range(n):
-            copy(n + 1, out.last.sources, (series * n + i) * (n + 1), work, at.held + i * at.pitch - 1)
+            out.last.mean[series, i] = get(space.trail, here + i)
+            for j in range(n + 1):
+                out.last.sources[series, i, j] = get(work, at.held + i * at.pitch + j - 1)
+            if not math.isfinite(get(space.trail, here + i)):
+                return OUT_OF_RANGE
     return FINISHED
 
 
 @inline
 def _begin(task: Task, space: Space, at: Map, n: int, m: int, first: int, lanes: int) -> None:
     means, sources, work = task.prior.mean, task.prior.sources, space.work
-    own = min(task.order[first] * n * (n + 1), len(sources) - n * (n + 1))
+    own = min(task.order[first], len(sources) - 1)
     for i in range(n):
-        copy(n + 1, work, at.held + i * at.pitch - 1, sources, own + i * (n + 1))
-    for lane in range(lanes):
-        copy(n, space.trail, lane * (n + m), means, min(task.order[first + lane] * n, len(means) - n))
+        for j in range(n + 1):
+            put(work, at.held + i * at.pitch + j - 1, sources[own, i, j])
+        for lane in range(lanes):
+            put(space.trail, lane * (n + m) + i, means[min(task.order[first + lane], len(means) - 1), i])
 
 
 @inline

@@ -41,12 +41,12 @@ class System(NamedTuple):
     noise_root: Stack
     """Only its diagonal, unless `is_correlated`."""
     is_correlated: bool
-    modest: float
-    """While the states' variances sum to less, every noise drowns their rounding, and none need be cleaned."""
+    modest: float = 0.0
+    """While the states' variances sum to less, every noise drowns their rounding, which may then stay."""
 
 
 class Belief(NamedTuple):
-    """The states of all the series, or one for them all. Kernels get both arrays flat."""
+    """The states of all the series, or one for them all."""
 
     mean: Floats
     """Shaped `(series, n)`."""

@@ -36,7 +36,7 @@ Wanted = Literal["likelihood", "filtered", "means", "smoothed", "lagged"]
 _LANES, _MODEST = 32, 1e4
 _LONG_WORK = 3e7
 """About a tenth of a second without a steady state, during which Ctrl-C should work."""
-_OUT_OF_RANGE = "The states pass the range of a double. Does one grow or shrink for long without a reading?"
+_OUT_OF_RANGE = "The states pass the range of doubles. Does one grow or shrink for long without a reading?"
 _NO_PLACES = np.empty(0, np.int64)
 
 
@@ -133,10 +133,6 @@ def _cells(values: Floats) -> Floats:
     return values if values.flags.writeable and values.flags.aligned else values.copy()
 
 
-def _flat(belief: Belief) -> Belief:
-    return Belief(_cells(belief.mean).ravel(), _cells(belief.sources).ravel())
-
-
 def sweep(
     system: System,
     readings: Floats,
@@ -181,10 +177,10 @@ def sweep(
     means, covs, lagged = (np.empty(0 if into else rows * size) for size in sizes)
     last = Belief(np.empty((count, n)), np.empty((count, n, n + 1)))
     arrays = (into[0], into[0], lagged, into[1]) if into else (means, covs, lagged, _NO_PLACES)
-    out = Answers(*arrays, np.zeros(count), np.zeros(count), np.zeros(3 * count, np.int64), _flat(last))
+    out = Answers(*arrays, np.zeros(count), np.zeros(count), np.zeros(3 * count, np.int64), last)
     order = _alike_together(readings, start) if is_shared else np.arange(count)
     task = Task(
-        _cells(readings).ravel(), start, order, _flat(prior), int(continues), is_constant, is_smoothing
+        _cells(readings).ravel(), start, order, prior, int(continues), is_constant, is_smoothing
     )
     share = count if threads == 1 else lanes * -(-count // (16 * threads * lanes))
     firsts = itertools.count(0, share)
@@ -205,8 +201,6 @@ def sweep(
         run_workers(worker, threads, max(rows * (1 + is_smoothing), 1), resources.progress)
     else:
         worker(new_pulse())
-    if not np.isfinite(last.mean).all():
-        raise ModelError(_OUT_OF_RANGE)
     conflicts = out.notes[CONFLICT::3] - 1
     logs = np.where(conflicts < 0, -out.volumes - out.misfits / 2, -np.inf)
     moments = means.reshape(-1, n), covs.reshape(-1, n, n), lagged.reshape(-1, n, n)

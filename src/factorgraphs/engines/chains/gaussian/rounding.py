@@ -1,7 +1,7 @@
 """Exact readings that repeat what is known would be ignored, while rounding in the mean grew without end.
 
-So that rounding gets a small Kalman filter of its own, which gives those readings a gain. Only the proportions
-of its covariance E matter. In exact arithmetic their surprises are zero, and it changes nothing.
+So that rounding gets a small Kalman filter of its own, which gives those readings a gain. Only the
+proportions of its covariance E matter. In exact arithmetic their surprises are zero, and it changes nothing.
 """
 
 import math
