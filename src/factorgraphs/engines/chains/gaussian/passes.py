@@ -179,9 +179,7 @@ def sweep(
     arrays = (into[0], into[0], lagged, into[1]) if into else (means, covs, lagged, _NO_PLACES)
     out = Answers(*arrays, np.zeros(count), np.zeros(count), np.zeros(3 * count, np.int64), last)
     order = _alike_together(readings, start) if is_shared else np.arange(count)
-    task = Task(
-        _cells(readings).ravel(), start, order, prior, int(continues), is_constant, is_smoothing
-    )
+    task = Task(_cells(readings).ravel(), start, order, prior, int(continues), is_constant, is_smoothing)
     share = count if threads == 1 else lanes * -(-count // (16 * threads * lanes))
     firsts = itertools.count(0, share)
 
