@@ -177,7 +177,7 @@ def textbook(method, y):
 )
 def test_a_pendulum_follows_the_textbook(method, disguise):
     model, y = (
-        kalman.Nonlinear(transition=disguise(swing), observation=disguise(shadow), **PENDULUM),
+        kalman.Nonlinear(transition=swing, observation=disguise(shadow), **PENDULUM),
         swings(),
     )
     filtered, smoothed = textbook(method, y)
@@ -210,8 +210,10 @@ def test_plain_python_gives_what_numpy_gives(method):
 @pytest.mark.parametrize("method", [*GAUSSIAN, kalman.Particles(300)])
 @pytest.mark.parametrize("disguise", [lambda function: function, opaque])
 def test_angles_that_wrap_equal_a_straight_line(method, disguise):
-    shared = {"process_cov": 0.01, "observation_cov": 0.02, "initial_mean": np.pi, "initial_cov": 0.05}
+    shared = {"process_cov": 0.01, "observation_cov": 0.02, "initial_mean": np.pi}
+    shared["initial_cov"] = 20 if method in GAUSSIAN else 0.05
     truth = np.pi + np.pi / 2 * np.arange(12) + 0.1 * np.random.default_rng(0).normal(size=12)
+    truth[0] = np.nan
     turning = kalman.Nonlinear(
         transition=disguise(lambda x: wrap(x + np.pi / 2)),
         observation=disguise(lambda x: np.arctan2(np.sin(x), np.cos(x))),

@@ -81,7 +81,7 @@ class Approximate(Estimates):
     method: Method
     sensors: int
     effective_sample_size: Floats | None = None
-    """At each step, before resampling. Copies that no noise can part again count as one."""
+    """At each step, before resampling. In a component that gets no noise, copies count as one."""
     particles: Floats | None = None
     """Those of the last step, with the logs of their weights."""
     log_weights: Floats | None = None

@@ -1,7 +1,6 @@
 """A user's function of a state and a row of data: on a tape if it can be traced, or else called."""
 
 import contextlib
-import warnings
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -13,12 +12,9 @@ from factorgraphs.engines.nonlinear.tape import COMMON, LANES, STATE, Inputs, Ta
 from factorgraphs.errors import ModelError
 from factorgraphs.model.derivatives import Dual, push_forward
 from factorgraphs.model.formulas import Formula, Recording
-from factorgraphs.model.motions import wrap
 from factorgraphs.model.residuals import Form, trace
 from factorgraphs.model.tracing import Traced
 from factorgraphs.runtime.kernels import inline, leaf
-
-_EPSILON = float(np.finfo(float).eps)
 
 
 class Taped(NamedTuple):
@@ -39,7 +35,7 @@ def evaluate(taped: Taped, step: int, points: Floats) -> None:
     """A function without a tape has no steps, and its values are there already."""
     inputs = Inputs(taped.places, points, taped.data[step])
     flat, out = points.reshape(points.size), taped.values.reshape(taped.values.size)
-    run_tape(taped.tape, flat, inputs, out, taped.targets, np.int64(0), len(points), taped.registers)  # type: ignore[arg-type]
+    run_tape(taped.tape, flat, inputs, out, taped.targets, np.int64(0), len(taped.targets), taped.registers)  # type: ignore[arg-type]
 
 
 @inline
@@ -65,10 +61,10 @@ class Function:
         self.name, self.call, self.data, self.angles, self._offset = name, call, data, angles, offset
         self._size = probes.shape[1]
         self.formula: Formula | None = None
-        with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
             formula = trace(call, (Form((self._size,)), Form(data.shape[1:])))[0]
             # A function may catch the error that a traced value raises, or take another way for one.
-            row = data[np.isnan(data[::-1]).any(axis=1).argmin() ^ -1]
+            row = data[np.isnan(data).any(axis=1).argmin()]
             traced, called = _play(formula, probes, row), np.array([self._numbers(x, row) for x in probes])
             gaps, scale = abs(traced - called), np.fmax.reduce(abs(called), axis=None)
             agree = (gaps <= 1e-9 * abs(called) + 1e-13 * scale) | (np.isnan(gaps) & ~np.isfinite(called))
@@ -103,20 +99,6 @@ class Function:
         except Exception as error:
             error.add_note(f"In {self.name}, at step {step + self._offset}.")
             raise
-
-    def differences(self, step: int, point: Floats, sigmas: Floats) -> Floats:
-        """The value, and central differences. Their span balances rounding against a bend within `sigmas`."""
-        sizes, count = abs(point), len(point)
-        reach = np.minimum(sigmas, 1e3 * np.maximum(sizes, 1))
-        spans = np.maximum(np.cbrt(_EPSILON * np.maximum(sizes, reach) * reach**2), 1e-10 * sizes)
-        moves = np.diag(spans * (reach > 0))
-        above, below = point + moves, point - moves
-        values = self.at(step, np.concatenate([point[None], above, below]))
-        with np.errstate(all="ignore"):
-            rises, runs = values[1 : 1 + count] - values[1 + count :], (above - below).diagonal()
-            if self.angles.any():
-                rises = np.where(self.angles, wrap(rises), rises)
-            return np.append(values[0], rises / np.where(runs > 0, runs, 1)[:, None])
 
     def not_finite(self, step: int, where: str) -> ModelError:
         return ModelError(f"At step {step + self._offset}, {self.name} is not finite {where}.")

@@ -85,7 +85,7 @@ def linearise(
     own = [
         cells[first:stop].reshape(shape) for first, stop, shape in zip(start, start[1:], shapes, strict=False)
     ]
-    count, belief = 1 + 2 * n * bool(rule.reach), belief_of(series.mean.copy(), series.root)
+    belief = belief_of(series.mean.copy(), series.root)
     is_correlated = bool(rule.reach or np.triu(series.noise_roots, 1).any())
 
     flat = [np.zeros(n * n), *(part.reshape(-1) for part in own[1:5]), own[5].reshape(-1)]
@@ -95,7 +95,11 @@ def linearise(
     none, notes = np.empty(0), np.zeros(3, np.int64)
     out = Answers(np.zeros(n), np.zeros(n * n), none, notes[:0], np.zeros(1), np.zeros(1), notes, belief)
     functions = series.transition, series.observation
-    tapes = [function.taped(count, not rule.reach) for function in functions]
+    tapes = [
+        f.taped(1, with_slopes=True) if f.formula and not rule.reach else f.taped(1 + 2 * n)
+        for f in functions
+    ]
+    count = max(len(taped.values) for taped in tapes)
     move = _Half(
         tapes[0],
         series.process_roots,
@@ -108,7 +112,13 @@ def linearise(
     work, widest = np.zeros(map_of(n, m, is_correlated, 1, 8).end), max(n, m)
     run = _Run(
         rule,
-        Points(np.zeros((count, n)), np.zeros((n, n)), np.zeros((2 + n + widest, 3 * widest + 2))),
+        Points(
+            np.zeros((count, n)),
+            np.zeros((n, n)),
+            functions[0].angles,
+            np.ones(n),
+            np.zeros((2 + n + widest, 3 * widest + 2)),
+        ),
         Space(1, work, np.zeros(2 * (n + m)), none, notes[:0]),
         map_of(n, m, is_correlated, 1, work.ctypes.data),
         new_pulse(),
@@ -129,11 +139,7 @@ def linearise(
         step, is_reading = divmod(first, 2)
         function, points = functions[is_reading], run.points.points
         if not function.formula and (is_read[step] if is_reading else step):
-            if rule.reach:
-                tapes[is_reading].values[:] = function.at(step, points)
-            else:
-                sigmas = np.sqrt(np.square(belief.sources[0, :, 1:]).sum(axis=0))
-                tapes[is_reading].values[0] = function.differences(step, points[0], sigmas)
+            tapes[is_reading].values[:] = function.at(step, points)
         stop = min(first + at_once, 2 * steps)
         status, half = call_fixed(sweep_halves, 20 * cost * steps, (move, read), run, first, stop)
         if status == _NOT_FINITE:

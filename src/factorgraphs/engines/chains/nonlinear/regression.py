@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from factorgraphs.arrays import Floats
+from factorgraphs.arrays import Flags, Floats
 from factorgraphs.engines.chains.gaussian.sources import Block, clear_column
 from factorgraphs.engines.chains.nonlinear.functions import Taped, wrapped
 from factorgraphs.runtime.kernels import inline, leaf
 
-_ROUNDING, _DEPENDENT = 1e-15, 1e-13
+_EPSILON, _ROUNDING, _DEPENDENT = 2.0**-52, 1e-15, 1e-13
 
 
 class Rule(NamedTuple):
@@ -49,6 +49,9 @@ class Line(NamedTuple):
 class Points(NamedTuple):
     points: Floats
     root: Floats
+    angles: Flags
+    shrinks: Floats
+    """A pair comes nearer by this much, if it would turn an angle so far that the way round is in doubt."""
     work: Floats
     """Two rows of scratch, and then rows to make a triangle of, each after a cell that is zero."""
 
@@ -62,6 +65,7 @@ def place(rule: Rule, mean: Floats, sources: Floats, at: Points) -> None:
     for i in range(size):
         points[0, i] = mean[i]
     if not rule.reach:
+        _place_neighbours(sources, points)
         return
     for j in range(size):
         for i in range(size):
@@ -70,9 +74,40 @@ def place(rule: Rule, mean: Floats, sources: Floats, at: Points) -> None:
     for j in range(size):
         for i in range(j if root[j, j] == 0 else 0):
             root[j, j] = -math.hypot(root[j, j], root[i, j])
+    for j in range(size):
+        at.shrinks[j] = 1.0
         for i in range(size):
+            turn = rule.reach * abs(root[j, i]) if at.angles[i] else 0.0
+            at.shrinks[j] = max(at.shrinks[j], turn / (math.pi / 2))
+        for i in range(size):
+            root[j, i] /= at.shrinks[j]
             points[1 + j, i] = mean[i] + rule.reach * root[j, i]
             points[1 + size + j, i] = mean[i] - rule.reach * root[j, i]
+
+
+@inline
+def _place_neighbours(sources: Floats, points: Floats) -> None:
+    """For central differences. Their span balances rounding against a bend within one deviation."""
+    size = len(points) // 2
+    for j in range(size):
+        variance, value = 0.0, abs(points[0, j])
+        for i in range(size):
+            variance += sources[i, 1 + j] ** 2
+        scale = min(math.sqrt(variance), 1e3 * max(value, 1.0))
+        span = max((_EPSILON * max(value, scale) * scale**2) ** (1 / 3), 1e-10 * value) if scale else 0.0
+        for i in range(size):
+            points[1 + j, i] = points[0, i] + span * (i == j)
+            points[1 + size + j, i] = points[0, i] - span * (i == j)
+
+
+@inline
+def _tangent(function: Taped, points: Floats, i: int, j: int) -> float:
+    """The slope of value i along component j."""
+    values, below = function.values, 1 + len(points) // 2 + j
+    if len(values) == 1:
+        return float(values[0, (1 + j) * len(function.angles) + i])
+    rise, run = values[1 + j, i] - values[below, i], points[1 + j, j] - points[below, j]
+    return float((wrapped(rise) if function.angles[i] else rise) / run) if run else 0.0
 
 
 @leaf
@@ -98,7 +133,7 @@ def fit(rule: Rule, function: Taped, noise_root: Floats, at: Points, line: Line)
             centre += _regress(rule, function, i, at, slopes)
         offset = line.centre[i] = centre
         for j in range(size):
-            slopes[j] = slopes[j] if rule.reach else values[0, (1 + j) * length + i]
+            slopes[j] = slopes[j] if rule.reach else _tangent(function, at.points, i, j)
             offset -= slopes[j] * mean[j]
         line.offset[i] = offset
         check += offset
@@ -127,6 +162,7 @@ def _regress(rule: Rule, function: Taped, i: int, at: Points, slopes: Floats) ->
         terms += abs(slopes[j] * at.points[0, j]) + (abs(above) if root[j, j] > 0 else 0.0)
     for j in range(size):  # A linear function must not gain noise from rounding.
         work[2 + j, 1 + i] *= abs(work[2 + j, 1 + i]) > _ROUNDING * terms
+        work[2 + j, 1 + i] *= at.shrinks[j] ** 2
         shift += work[2 + j, 1 + i] / rule.reach**2
     for j in range(size):
         work[2 + j, 1 + i] = (work[2 + j, 1 + i] - rule.pull * shift) / rule.reach
