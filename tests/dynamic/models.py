@@ -189,6 +189,26 @@ def bank(rng):
     return switching(rng, np.eye(3))[0], lambda: {"y": gaps(rng, rng.normal())}
 
 
+def random_network(rng):
+    """Any parents among the previous slice and the earlier variables, with hard zeros of both kinds."""
+    model = fg.DynamicGraph()
+    variables = [model.discrete(f"d{i}", rng.integers(1, 4)) for i in range(rng.integers(4))]
+    variables += [model.real(f"r{i}") for i in range(rng.integers(not variables, 4))]
+    for add, earlier in (model.add_first, []), (model.add_step, list(map(model.previous, variables))):
+        for i, child in enumerate(variables):
+            parents = [parent for parent in earlier + variables[:i] if rng.random() < 0.35]
+            given = [parent for parent in parents if not parent.is_real]
+            shape = [parent.cardinality for parent in given]
+            if child.is_real:
+                mean = sum((rng.normal(size=shape) * x for x in parents if x.is_real), rng.normal(size=shape))
+                add(fg.Normal(child, mean, variance=rng.choice([0, 0.01, 1, 30], shape), given=given))
+            else:
+                table = rows(rng, *shape, child.cardinality)
+                table[table < 0.2] = 0
+                add(fg.Categorical(child, table / table.sum(-1, keepdims=True), given=given))
+    return model
+
+
 MODELS = [
     coupled,
     factorial,

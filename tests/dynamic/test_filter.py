@@ -38,6 +38,26 @@ def test_each_update_equals_the_unrolled_graph(make, both_modes):
         assert posterior.exact
 
 
+@pytest.mark.parametrize("first_seed", range(0, 60, 20))
+def test_random_networks_on_their_own_draws(first_seed):
+    compared = 0
+    for seed in range(first_seed, first_seed + 20):
+        rng = np.random.default_rng(seed)
+        model, cases, share = models.random_network(rng), [], rng.random()
+        tracker, truth = fg.Filter(model), fg.sample(model.unroll(4), 1, rng=rng)
+        for time in range(4):
+            cases.append({x.name: truth[x.name][0, time] for x in model.variables if rng.random() < share})
+            try:
+                posterior = tracker.update(cases[-1])
+            except fg.ModelError as error:
+                if "would grow" not in str(error):
+                    raise
+                break
+            assert_last_slice(model, posterior, unrolled(model, cases))
+            compared += 1
+    assert compared > 40
+
+
 def as_frame(model, cases, library=pd):
     """Arrays have a column for each element."""
     flat = [

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import factorgraphs as fg
+from factorgraphs.inference.exact import find_chain
 from tests.dynamic import models
 
 
@@ -54,6 +55,19 @@ def test_each_factor_becomes_one_group_that_shares_its_parameters():
     assert "rain" in model
     assert model.previous("rain") not in model
     assert models.exact(None)[0].unroll(3).factors[3].title == "Normal(x | x, lag)"
+
+
+def test_unrolled_chains_are_recognised():
+    model = fg.DynamicGraph()
+    x = model.real("x", 2)
+    model.add_first(fg.Normal(x, 0, sigma=1))
+    model.add_step(fg.Normal(x, np.array([[1, 1], [0, 1]]) @ model.previous(x), cov=[[2, 1], [1, 2]]))
+    model.add(fg.Normal(model.real("y"), x[0], sigma=1))
+    for each, seen in (model, "y"), (models.umbrella(), "umbrella"):
+        graph, values = each.unroll(300), np.arange(300) % 2
+        assert find_chain(graph.snapshot())
+        *_, last = fg.Filter(each).stream({seen: value} for value in values)
+        assert fg.infer(graph, {seen: values}).log_evidence == pytest.approx(last.log_evidence)
 
 
 def test_nonlinear_models_unroll_with_their_guesses():
