@@ -63,8 +63,8 @@ def test_unrolled_chains_are_recognised():
     model.add_first(fg.Normal(x, 0, sigma=1))
     model.add_step(fg.Normal(x, np.array([[1, 1], [0, 1]]) @ model.previous(x), cov=[[2, 1], [1, 2]]))
     model.add(fg.Normal(model.real("y"), x[0], sigma=1))
-    for each, seen in (model, "y"), (models.umbrella(), "umbrella"):
-        graph, values = each.unroll(300), np.arange(300) % 2
+    for each, seen, pair in (model, "y", [0.5, 2]), (models.umbrella(), "umbrella", ["no", "yes"]):
+        graph, values = each.unroll(300), pair * 150
         assert find_chain(graph.snapshot())
         *_, last = fg.Filter(each).stream({seen: value} for value in values)
         assert fg.infer(graph, {seen: values}).log_evidence == pytest.approx(last.log_evidence)
