@@ -112,6 +112,13 @@ def test_what_is_left_to_the_general_engine(answered):
     assert graphs.recognise(graph.snapshot()) is None
 
 
+def test_evidence_on_a_long_array_of_vectors():
+    rng = np.random.default_rng(0)
+    model = random_model(rng, 2, 3, transition=MOVES)
+    y = np.array([readings(rng, model, 400) for _ in range(3)])
+    assert_allclose(fg.infer(*model.to_graph(y))["state"].mean, model.smooth(y).mean, atol=1e-10)
+
+
 def test_memory_and_progress():
     graph, x, y, values = track((20_000,))
     graph.add(fg.Normal(x[1:], MOVES @ x[:-1], sigma=1))

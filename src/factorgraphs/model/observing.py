@@ -59,7 +59,7 @@ def read_case(catalog: Catalog, case: Mapping[Any, Any]) -> Evidence:
                 value = read_points(
                     Reals(None, getattr(variable, "manifold", None)), value, _name_of(key, variable)
                 )
-            measured.append(_read_reals(catalog.columns(variable), value, _name_of(key, variable)))
+            measured.append(_read_reals(_columns_of(catalog, variable), value, _name_of(key, variable)))
         elif isinstance(value, Likelihood):
             soft.append((catalog.ids(variable).ravel(), value.logs_for(variable)[..., None]))
         elif variable.shape:
@@ -74,6 +74,14 @@ def read_case(catalog: Catalog, case: Mapping[Any, Any]) -> Evidence:
     if columns:
         measured.append(Measured(np.array(columns, np.int64), np.array(values).reshape(-1, 1)))
     return Evidence(all_ids, all_codes.reshape(-1, 1), stack_soft(soft), None, _stack_measured(measured))
+
+
+def _columns_of(catalog: Catalog, part: Variable | Linear) -> Ints:
+    """`catalog.columns`, with a short way for a whole array of vectors."""
+    if isinstance(part, Linear) or part.size < 1000 or part is not catalog.declared[part.declaration.name][0]:
+        return catalog.columns(part)
+    reals, first = part.declaration.reals, catalog.columns(catalog.element(catalog.first_id(part))).min()
+    return np.arange(first, first + part.size * reals.size).reshape(*part.shape, *reals.axes)
 
 
 def _name_of(key: object, part: Variable | Linear) -> str:
