@@ -178,7 +178,8 @@ class Posterior(ByVariable[Any], Account):
             if variable.positions.ndim and type(where) is slice:
                 shape = (*numbers.shape[:-1], *variable.shape, numbers.shape[-1] // variable.size)
                 numbers, errors = (
-                    numbers.reshape(shape).copy(),
+                    # Moments are a view, as for a single variable: copying them rivals a chain's inference.
+                    numbers.reshape(shape) if variable.is_real else numbers.reshape(shape).copy(),
                     errors if errors is None else errors.reshape(shape),
                 )
         if type(variable.declaration.domain) is Reals:
