@@ -7,7 +7,7 @@ demo: .venv/installed
 	.venv/bin/factorgraphs infer example:asia -e xray=yes -e smoke=no
 
 test: .venv-test/installed
-	.venv-test/bin/pytest
+	.venv-test/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv-lint/installed
 	.venv-lint/bin/ruff check .
