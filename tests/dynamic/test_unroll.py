@@ -112,3 +112,13 @@ def test_the_usual_mistakes():
     model.add_first(fg.Normal(x, 0, sigma=1))
     with pytest.raises(fg.ModelError, match="to 'x', and the later ones do not"):
         model.unroll(2)
+
+
+def test_coupled_chains_are_eliminated_slice_by_slice():
+    model, rng = fg.DynamicGraph(), np.random.default_rng(0)
+    chains = [model.discrete(f"x{i}", 2) for i in range(10)]
+    for i, x in enumerate(chains):
+        model.add_first(fg.Categorical(x, [0.5, 0.5]))
+        parents = [model.previous(x), model.previous(chains[i - 1])]
+        model.add_step(fg.Categorical(x, rng.dirichlet([1, 1], (2, 2)), given=parents))
+    assert fg.plan(model.unroll(200)).width <= 13

@@ -20,6 +20,8 @@ def is_missing(value: object) -> bool:
     """None, NaN, and the missing values of NumPy and pandas."""
     if isinstance(value, float | np.floating):
         return bool(value != value)
+    if type(value) is np.ndarray and not value.shape:
+        return is_missing(value[()])
     return value is None or type(value).__name__ in ("NAType", "NaTType", "MaskedConstant")
 
 

@@ -117,7 +117,8 @@ class Planner:
         return Analysis(reduced, tree, self._terms.messages_from)
 
     def _analyse_for_reuse(self, domains: Domains, needed: Flags) -> Analysis:
-        return self._analyse(domains, needed, [], 2, 2 * _EFFORT)
+        hints = self.tables.slice_orders if self._search.is_free else []
+        return self._analyse(domains, needed, hints, 2, 2 * _EFFORT)
 
     def _needing(self, variables: Ints) -> Flags:
         needed = self._needed.copy()

@@ -18,7 +18,7 @@ class Tables:
     """Shared tables are stored once. The arrays `offset` to `has_zero` have an entry for each factor."""
 
     def __init__(self, snapshot: Snapshot) -> None:
-        self.wiring = snapshot.wiring
+        self.wiring, self._arrays = snapshot.wiring, snapshot.catalog.variables()
         self.cardinalities = snapshot.catalog.cardinalities()
         self.state_start = starts(self.cardinalities)
         groups = [group for group in snapshot.groups if len(group.ids)]
@@ -52,6 +52,15 @@ class Tables:
         """No positive entry is below 2 ** low."""
         self.has_zero = ~np.logical_and.reduceat(positive, start)[table]
         self.has_variables = self.wiring.scopes.start[1:] > self.wiring.scopes.start[:-1]
+
+    @property
+    def slice_orders(self) -> list[Ints]:
+        """If all the arrays share a leading axis, such as time: as declared, and slice by slice each way."""
+        arrays, ids = self._arrays, np.arange(len(self.cardinalities))
+        if len(arrays) < 2 or not arrays[0].shape or len({x.shape[:1] for x in arrays}) > 1 or not len(ids):
+            return []
+        times = np.concatenate([np.arange(len(x)).repeat(x.size // len(x)) for x in arrays])
+        return [ids, np.lexsort((ids, times)), np.lexsort((-ids, times))]
 
     def _raw(self) -> Floats:
         return np.concatenate([np.empty(0), *(entries.array.ravel() for entries in self._entries)])
