@@ -217,3 +217,12 @@ def test_overflow_is_an_error():
             fg.infer(graph, method=fg.JunctionTree(order=order))
     with pytest.raises(fg.ModelError, match="range of double"):
         fg.sample(graph, 1)
+
+
+def test_conflicting_evidence_is_named_though_nothing_has_a_prior():
+    graph = fg.FactorGraph()
+    x, a, b = graph.real("x"), graph.real("a"), graph.real("b")
+    graph.add(fg.Normal(a, x, variance=0))
+    graph.add(fg.Normal(b, x, variance=0))
+    with pytest.raises(fg.ImpossibleEvidence, match="a=1"):
+        fg.infer(graph, {a: 1, b: 2})

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from factorgraphs.arrays import Floats
-from factorgraphs.errors import ImpossibleEvidence, TooLarge, listing
+from factorgraphs.errors import ImpossibleEvidence, TooLarge, Underdetermined, listing
 from factorgraphs.model.catalog import Catalog
 from factorgraphs.model.evidence import Evidence
 
@@ -45,7 +45,7 @@ def _smallest_conflict(case: Evidence, log_partition: Callable[[Evidence], Float
             rest = kept[:first] + kept[first + length :]
             try:
                 needless = log_partition(case.only(rest))[0] == -np.inf
-            except TooLarge:
+            except (TooLarge, Underdetermined):
                 needless = False
             deadline = deadline or time.monotonic() + _SECONDS  # The first call may compile.
             if needless:
