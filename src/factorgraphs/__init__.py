@@ -59,7 +59,7 @@ from factorgraphs.model.normal import Normal
 from factorgraphs.model.optimisers import Dogleg, GaussNewton, Laplace, LevenbergMarquardt
 from factorgraphs.model.posterior import Posterior
 from factorgraphs.model.reals import Vector
-from factorgraphs.model.residuals import residual
+from factorgraphs.model.residual_calls import residual
 from factorgraphs.model.sparse import Equality, SparseTable
 from factorgraphs.model.variables import Variable
 

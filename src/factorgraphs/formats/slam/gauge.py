@@ -11,7 +11,7 @@ import numpy as np
 from factorgraphs.arrays import Floats, Ints
 from factorgraphs.formats.slam.graph import SlamGraph
 from factorgraphs.model.measurements import Prior
-from factorgraphs.model.residuals import residual
+from factorgraphs.model.residual_calls import residual
 from factorgraphs.model.wiring import connected
 
 _SLACK = 1e-3
