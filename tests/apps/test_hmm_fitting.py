@@ -1,9 +1,11 @@
 """Baum-Welch, against hmmlearn and the gradient of the likelihood."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import factorgraphs as fg
 from factorgraphs.apps import hmm
 
 INITIAL, TRANSITION = [0.5, 0.3, 0.2], np.array([[0.9, 0.07, 0.03], [0.1, 0.8, 0.1], [0.05, 0.15, 0.8]])
@@ -109,3 +111,26 @@ def test_a_start_from_labels_or_from_a_constant():
     assert model.emission.symbols == ("a", "b")
     assert model.fit(list("abababab")).history[-1] == pytest.approx(0, abs=1e-3)
     assert_allclose(hmm.HMM.from_data([2.5] * 9, 3, "gaussian", tries=2).emission.mean, 2.5)
+
+
+@pytest.mark.parametrize("wild", [1e9, 1e30])
+@pytest.mark.parametrize("noise", [{"sigma": 1}, {"cov": np.eye(1)}], ids=["diagonal", "full"])
+def test_a_few_wild_values_do_not_widen_the_other_states(noise, wild):
+    values = np.random.default_rng(0).normal(0, 0.01, (1000, 1))
+    values[::143] = wild
+    start = hmm.HMM([0.5, 0.5], np.full((2, 2), 0.5), hmm.Gaussian([[0], [wild]], **noise))
+    fitted = start.fit(values, max_iterations=5, tolerance=0)
+    assert_allclose(fitted.emission.variance[0], values[values < 1].var())
+    assert np.diff(fitted.history).min() > -0.01
+
+
+def test_rows_are_not_mistaken_for_sequences():
+    values = np.random.default_rng(0).normal(size=(30, 2))
+    with pytest.raises(fg.ModelError, match="one sequence of vectors"):
+        hmm.HMM.from_data(values, 2, "gaussian")
+    model = hmm.HMM.from_data(list(values.T), 2, "gaussian", tries=1)
+    with pytest.raises(fg.ModelError, match="Pass a column"):
+        model.smooth(pd.DataFrame(values))
+    with pytest.raises(fg.ModelError, match="30 sequences of one step"):
+        model.fit(values[:, :1].tolist())
+    assert model.fit(values[:, :1].tolist(), fixed="transition").history

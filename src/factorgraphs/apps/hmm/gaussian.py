@@ -1,6 +1,6 @@
 """Normal emissions: scalars, vectors with independent components, and vectors with a full covariance."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, Self
 
 import numpy as np
@@ -22,7 +22,7 @@ from factorgraphs.model.variables import Variable
 from factorgraphs.runtime.kernels import call_fixed
 
 LEAST_VARIANCE = 1e-12
-"""A fit keeps every variance above this share of the data's."""
+"""A fit keeps every variance above this share of a typical squared change in the data."""
 
 
 class Gaussian(Emission):
@@ -118,7 +118,7 @@ class Gaussian(Emission):
         return np.asarray(means[states] + noise).reshape(len(states), *self.mean.shape[1:])
 
     def refitted(self, values: Floats, probs: Floats, fixed: Collection[str]) -> Self:
-        scales = column_scales(values, self.variance.reshape(len(self.mean), -1).min(axis=0))
+        scales = column_scales(values, self.variance.reshape(len(self.mean), -1).min(axis=0), _typical_change)
         maximise = self._full_moments if self.is_full else self._diagonal_moments
         mean, spread = maximise(values, probs, "mean" in fixed, scales)
         if "variance" in fixed or "cov" in fixed:
@@ -143,8 +143,8 @@ class Gaussian(Emission):
             call_fixed(
                 add_squares, 5 * probs.size, probs, np.array(values[:, c]), means[:, c].copy(), squares
             )
-            floor = max(LEAST_VARIANCE * scales[c], VARIANCES[0])
-            variances[is_visited, c] = np.maximum(squares[is_visited] / mass[is_visited], floor)
+            floors = LEAST_VARIANCE * _above_rounding(scales[c], means[is_visited, c])
+            variances[is_visited, c] = np.maximum(squares[is_visited] / mass[is_visited], floors)
         return means, variances
 
     def _full_moments(
@@ -163,7 +163,7 @@ class Gaussian(Emission):
             if not keeps_mean:
                 means[state] = filled @ weights
             deviations = (filled - means[state, :, None]) * np.sqrt(weights)
-            covs[state] = _floored(cov + deviations @ deviations.T, scales)
+            covs[state] = _floored(cov + deviations @ deviations.T, _above_rounding(scales, means[state]))
         return means, covs
 
     def __repr__(self) -> str:
@@ -172,12 +172,24 @@ class Gaussian(Emission):
         return f"<Gaussian emission of {what}>"
 
 
-def column_scales(values: Floats, default: Floats) -> Floats:
-    """Each column's variance. For a constant one it is its square, or 1 at zero; and else the default."""
+def _typical_change(column: Floats) -> float:
+    """Squared. Unlike the variance, it ignores a few wild values and the distance between regimes."""
+    changes = column[1:] - column[:-1]
+    changes = changes[changes != 0]
+    return float(np.median(changes[:: 1 + len(changes) // 1000] ** 2))
+
+
+def _above_rounding(scales: Floats, means: Floats) -> Floats:
+    """Or else the rounding of a mean would pass for its state's variance."""
+    return np.maximum(scales, (1e-8 * means) ** 2)
+
+
+def column_scales(values: Floats, default: Floats, measure: Callable[[Floats], Any] = np.var) -> Floats:
+    """That of each column. For a constant one it is its square, or 1 at zero; and else the default."""
     scales = default.copy()
     for c, column in enumerate(values.T):
         if len(seen := column[~np.isnan(column)]):
-            scales[c] = (seen.var() if seen.max() > seen.min() else seen[0] ** 2) or 1.0
+            scales[c] = (measure(seen) if seen.max() > seen.min() else seen[0] ** 2) or 1.0
     return np.asarray(np.clip(scales, VARIANCES[0] / LEAST_VARIANCE**2, VARIANCES[1]))
 
 

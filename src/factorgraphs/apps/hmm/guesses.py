@@ -26,9 +26,14 @@ def guesser(data: Any, size: int, kind: Kind, rng: np.random.Generator) -> Calla
         raise ModelError(f"emission must be one of {listing(map(repr, get_args(Kind)))}, not {kind!r}.")
     if kind == "categorical":
         return _categorical(data, size, rng)
-    values = read_sequences(
+    values, _, form = read_sequences(
         data, int(kind != "gaussian"), lambda each: read_values(each, "observation")
-    ).values
+    )
+    if kind == "gaussian" and form == "array":
+        raise ModelError(
+            f"Data of shape {np.shape(data)} could be one sequence of vectors, for emission='diagonal' or "
+            "'full'. If each row is a sequence of scalars, pass list(data)."
+        )
     values = values[:, None] if kind == "gaussian" else values
     if not len(values := values[~np.isnan(values).all(axis=1)]):
         raise ModelError(_NOTHING)

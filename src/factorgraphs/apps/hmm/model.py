@@ -289,6 +289,11 @@ class HMM(Unchanging):
         self, data: Sequences, iterations: int, tolerance: float, fixed: set[str], resources: Resources
     ) -> "HMM":
         kernels.expect_more_work()
+        if "transition" not in fixed and data.lengths.max(initial=0) == 1 < len(data.values):
+            raise ModelError(
+                f"These are {len(data.values):,} sequences of one step, which show no transition. "
+                "Flatten them if they are one sequence, or else pass fixed='transition'."
+            )
         model, history, quiet = self, [], Resources(threads=resources.threads)
         firsts, converged = data.start[:-1][data.lengths > 0], False
         with reporter(resources.progress) as report:

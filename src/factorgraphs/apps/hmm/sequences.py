@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from factorgraphs.arrays import Floats, Ints, starts
 from factorgraphs.errors import ModelError
+from factorgraphs.model.frames import layout_of
 from factorgraphs.model.observing import as_array
 from factorgraphs.model.states import is_missing
 
@@ -49,6 +50,10 @@ def read_sequences(data: Any, ndim: int, read: Callable[[NDArray[Any]], NDArray[
     if isinstance(data, list | tuple) or np.ndim(data) != ndim + 2:
         values = read(_one(data, ndim))
         return Sequences(values, np.array([0, len(values)]), "one")
+    if layout_of(data):
+        raise ModelError(
+            "A frame holds one sequence of vectors, and these observations are scalars. Pass a column of it."
+        )
     array = as_array(data)
     count, length = array.shape[:2]
     if not ndim and length == 1 < count:
