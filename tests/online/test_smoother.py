@@ -401,3 +401,93 @@ def test_undoing_any_update_leaves_no_trace(seed, lag):
         del smoother._session._let_go
         assert smoother.update()[:4] == twin.update()[:4]
         assert np.array_equal(smoother.estimate(x), twin.estimate(x), equal_nan=True)
+
+
+@pytest.mark.parametrize("lag", [None, 8])
+def test_range_circles_that_do_not_meet(lag):
+    """Between them the Jacobian is singular, and a Gauss-Newton step goes anywhere."""
+    smoother = fg.Smoother(lag)
+    x, beacon = smoother.real("x", 2, shape=4), smoother.real("beacon", 2, initial=[1.5, 1])
+    smoother.add(fg.Prior(x[:2], [[0, 0], [3, 0]], sigma=0))
+    smoother.add(fg.Range(x[:2], beacon, [1.3, 1.2], sigma=0.1))
+    smoother.add(fg.Prior(beacon, [1.5, 1], sigma=1e4))
+    for change in (fg.Prior(x[2], [1.55, 5], sigma=0), fg.Prior(x[3], [7, 7], sigma=1)):
+        smoother.add(change)
+        smoother.update()
+        np.testing.assert_allclose(smoother.estimate(beacon), [1.55, 0], atol=0.02)
+        assert smoother.cost == pytest.approx(6.25, rel=1e-2)
+    np.testing.assert_allclose(smoother.estimate(x[3]), [7, 7])
+    smoother.add(fg.Range(x[2], beacon, 4.8, sigma=0.01))
+    assert smoother.update().converged
+    best = fg.most_probable(smoother.to_graph())
+    np.testing.assert_allclose(smoother.estimate(beacon), best[beacon], atol=1e-3)
+    assert smoother.update().relinearised == 0
+
+
+def test_a_step_along_an_axis_that_ranges_barely_see_counts():
+    smoother = fg.Smoother(threshold=2)
+    x, beacon = smoother.real("x", 2, shape=2), smoother.real("beacon", 2, initial=[1.5, 1e-4])
+    smoother.add(fg.Prior(x, [[0, 0], [3, 0]], sigma=0))
+    smoother.add(fg.Range(x, beacon, 1.6, sigma=0.1))
+    smoother.update()
+    np.testing.assert_allclose(smoother.estimate(beacon), [1.5, np.sqrt(1.6**2 - 1.5**2)], atol=0.05)
+
+
+def test_the_batch_optimiser_takes_whatever_the_tree_does():
+    smoother = fg.Smoother()
+    a, b, v = smoother.real("a"), smoother.real("b"), smoother.real("v", initial=3.0)
+    smoother.add(fg.Normal(a, b / 2, sigma=1))
+    smoother.add(fg.Normal(b, a / 2, sigma=1))
+    smoother.add(fg.residual(np.arctan)(v, sigma=0.1))
+    assert smoother.update().converged
+    assert smoother.estimate([a, b, v]) == pytest.approx([0, 0, 0], abs=1e-6)
+
+
+def test_empty_groups_do_not_pile_up_in_a_window():
+    smoother = fg.Smoother(1)
+    marks = smoother.real("marks", 2, shape=3)
+    for k in range(9):
+        pose, _ = drive(smoother, 1, k)
+        smoother.add(fg.LandmarkPosition(pose, marks[:0], np.empty((0, 2)), sigma=1))
+    smoother.update()
+    assert all(factor.shape != (0,) for factor in smoother.factors)
+    assert "marks" not in smoother.to_graph()
+
+
+def test_constraints_that_agree_to_rounding_need_no_search_for_a_clash(monkeypatch):
+    monkeypatch.delattr(session.Session, "_check_constraints")
+    smoother = fg.Smoother()
+    x = smoother.real("x", shape=30)
+    for k in range(29):
+        smoother.add(fg.Prior(x[k + 1], 0.1 * (k + 1), sigma=0))
+        smoother.add(fg.Between(x[k], x[k + 1], 0.1, sigma=0))
+        smoother.update()
+    np.testing.assert_allclose(smoother.estimate(x), 0.1 * np.arange(30), atol=1e-12)
+
+
+def test_keys_of_every_kind():
+    smoother = fg.Smoother(0)
+    old, v, x = smoother.real("old"), smoother.real("v", 2), smoother.real("x", shape=2)
+    for variable in (old, x[0], v):
+        smoother.add(fg.Prior(variable, np.zeros(variable.dim or ()), sigma=1))
+        smoother.update()
+    assert smoother.estimate([]).shape == smoother.covariance([]).shape == (0,)
+    assert smoother.joint_covariance([v, v]).shape == (4, 4)
+    for key in (3, None, v[0]):
+        with pytest.raises(fg.ModelError, match="variable"):
+            smoother.estimate(key)
+    for call in (smoother.keep, smoother.joint_covariance):
+        for key in (old, x[0]):
+            with pytest.raises(fg.ModelError, match="has left the window"):
+                call(key)
+
+
+def test_a_window_needs_a_manifolds_local():
+    class Line(fg.Manifold):
+        size = dim = 1
+
+        def retract(self, step):
+            return Line.of(self.parts[0] + step[..., 0])
+
+    with pytest.raises(fg.ModelError, match=r"Line needs a method local.*lag"):
+        fg.Smoother(3).variable("a", Line)

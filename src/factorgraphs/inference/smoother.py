@@ -4,7 +4,7 @@ import copy
 import math
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -18,8 +18,11 @@ from factorgraphs.errors import FactorGraphError, ModelError
 from factorgraphs.model.declaring import Declaring
 from factorgraphs.model.factors import Factor
 from factorgraphs.model.graph import AnyFactor, FactorGraph
+from factorgraphs.model.linear import Linear
+from factorgraphs.model.manifolds import Manifold
 from factorgraphs.model.reals import Reals
 from factorgraphs.model.residuals import Residual
+from factorgraphs.model.states import States
 from factorgraphs.model.variables import Key, Keys, Variable, as_keys
 from factorgraphs.runtime import kernels
 from factorgraphs.runtime.threads import uninterrupted
@@ -62,6 +65,13 @@ class Smoother(Declaring):
         self._kept: set[int] = set()
         self._gone: dict[str, tuple[Flags, int]] = {}
         """For arrays, which elements have left and how many."""
+
+    def _declare(self, name: str, domain: States | Reals, shape: int | Iterable[int]) -> Variable:
+        kind = domain.manifold if isinstance(domain, Reals) and self._lag is not None else None
+        if kind and kind.local is Manifold.local:
+            raise ModelError(f"{kind.__name__} needs a method local(other) for a smoother with a lag.")
+        with self._lock:
+            return super()._declare(name, domain, shape)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_lock": None}
@@ -129,7 +139,7 @@ class Smoother(Declaring):
     def keep(self, keys: Keys, kept: bool = True) -> None:
         """Exempt variables from the lag, or with `kept=False` let it run for them again, from now."""
         with self._lock:
-            for variable_id in self._catalog.flat_ids(keys).tolist():
+            for variable_id in self._catalog.flat_ids(map(self._resolve, as_keys(keys))).tolist():
                 if kept:
                     self._kept.add(variable_id)
                     self._seen.pop(variable_id, None)
@@ -227,20 +237,26 @@ class Smoother(Declaring):
             first = variable.declaration.element_name(int(variable.positions[is_gone][0]))
             raise ModelError(f"{first!r} has left the window. Use a longer lag, or keep() it.")
 
+    def _resolve(self, key: Key) -> Variable:
+        """Only an array may have elements that have left."""
+        variable = key if self._lag is not None and isinstance(key, Variable) else self._catalog.resolve(key)
+        if not variable.shape or variable.declaration.name not in self._catalog.declared:
+            self._require_present(variable)
+        return variable
+
     def _locate(self, keys: Key | Sequence[Key]) -> tuple[Ints, Reals, tuple[int, ...]]:
         """The handles, with zero for the elements of an array that are not in the tree."""
         kernels.expect_more_work()
-        if not isinstance(keys, Variable | str) and len(parts := list(map(self._locate, as_keys(keys)))):
+        if not isinstance(keys, Variable | str | Linear) and isinstance(keys, Iterable):
+            if not (parts := list(map(self._locate, keys))):
+                return np.empty(0, np.int64), Reals(None), (0,)
             if len({part[1:] for part in parts}) > 1:
                 raise ModelError("The variables in a list must be of one kind and shape.")
             return np.concatenate([part[0] for part in parts]), parts[0][1], (len(parts), *parts[0][2])
-        if self._lag is not None and isinstance(keys, Variable) and not (keys.shape and keys in self):
-            self._require_present(keys)
-        variable, known = self._catalog.resolve(keys), self._session.variables
+        variable, known = self._resolve(keys), self._session.variables
         first = self._catalog.first_id(variable)
         handles = [known.get(first + position, 0) for position in variable.positions.ravel().tolist()]
         if not variable.shape and not handles[0]:
-            self._require_present(variable)
             raise ModelError(
                 f"{variable.name!r} has no estimate until it is in a factor and update() has run."
             )
@@ -265,12 +281,12 @@ class Smoother(Declaring):
         found[abs(found) < _HELD] = 0
         return plain(found.reshape(shape + (found.shape[1:] if reals.dim else ())))
 
-    def joint_covariance(self, *keys: Key) -> Floats:
+    def joint_covariance(self, *keys: Keys) -> Floats:
         """Of the steps of all these variables, end to end."""
         with self._lock:
-            singles = [element for key in keys for element in self._catalog.resolve(key).elements()]
+            singles = [one for key in keys for each in as_keys(key) for one in self._resolve(each).elements()]
             handles = np.array([self._locate(variable)[0][0] for variable in singles], np.int64)
-            found = self._session.tree.joint(handles, self._session.handles(self._session.variables))
+            found = self._session.tree.joint(handles)
         return np.where(abs(found) < _HELD, 0, found)
 
     def errors(self, factor: Residual) -> Any:

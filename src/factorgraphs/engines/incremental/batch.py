@@ -8,8 +8,9 @@ import numpy as np
 
 from factorgraphs.arrays import Floats, Ints
 from factorgraphs.engines.incremental.bayes_tree import Marginal
-from factorgraphs.engines.nonlinear.batches import Model
+from factorgraphs.engines.nonlinear.batches import Model, as_residual
 from factorgraphs.engines.nonlinear.descent import Outcome
+from factorgraphs.engines.nonlinear.problem import Problem, Structure
 from factorgraphs.engines.nonlinear.reckoning import reckon
 from factorgraphs.engines.nonlinear.solver import Solver
 from factorgraphs.engines.sparse.system import teamwork
@@ -35,7 +36,9 @@ def _model(catalog: Catalog, groups: list[Group], points: Mapping[int, Floats]) 
         variable = catalog.element(variable_id)
         own.declare(Declaration(variable.name, variable.declaration.domain, ()))
         own.guesses[variable.name] = points[variable_id]
-    return Model(Snapshot(own, [Group(factor, ids.searchsorted(rows)) for factor, rows in groups])), ids
+    # As residuals, conditionals may form cycles, as they may in the tree.
+    renumbered = [Group(as_residual(factor)[0], ids.searchsorted(rows)) for factor, rows in groups]
+    return Model(Snapshot(own, renumbered)), ids
 
 
 def _by_id(model: Model, ids: Ints, state: Floats) -> dict[int, Floats]:
@@ -49,12 +52,22 @@ def reckoned(catalog: Catalog, groups: list[Group], points: Mapping[int, Floats]
 
 
 def optimised(
-    catalog: Catalog, groups: list[Group], points: Mapping[int, Floats]
+    catalog: Catalog, groups: list[Group], points: Mapping[int, Floats], method: LevenbergMarquardt
 ) -> tuple[dict[int, Floats], Outcome]:
     model, ids = _model(catalog, groups, points)
     with teamwork(Budget(None, thread_count(None))) as team:
-        outcome = Solver(model, Recent(), NOT_MEASURED, LevenbergMarquardt(), team, 1e-9).solve()
+        outcome = Solver(model, Recent(), NOT_MEASURED, method, team, 1e-9).solve()
     return _by_id(model, ids, outcome.point.state), outcome
+
+
+def is_worse(
+    catalog: Catalog, groups: list[Group], points: Mapping[int, Floats], than: Mapping[int, Floats]
+) -> bool:
+    model, ids = _model(catalog, groups, than)
+    with teamwork(Budget(None, 1)) as team:
+        problem = Problem(Structure(model, np.ones(len(ids), bool)), team)
+        cost = problem.at(np.concatenate([points[i] for i in ids.tolist()])).cost
+        return not cost <= 1.001 * problem.at(model.guess).cost + 1e-9
 
 
 @lru_cache(64)

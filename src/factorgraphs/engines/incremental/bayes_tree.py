@@ -13,6 +13,7 @@ from factorgraphs.engines.incremental.heap import COLUMN, DRAW, END, EXACT, OWNE
 from factorgraphs.engines.nonlinear.programs import Kind
 from factorgraphs.engines.nonlinear.tape import Tape
 from factorgraphs.engines.sparse.system import SINGULAR
+from factorgraphs.model.reals import Reals
 from factorgraphs.runtime import blas, limits
 from factorgraphs.runtime.kernels import call_fixed
 
@@ -58,7 +59,9 @@ class BayesTree:
         """Whether exact rows seemed to contradict each other in this change."""
         self.eliminated = 0
         """The cliques that this change has made."""
-        self._time, self._before = 1, (self.heap.ledger.copy(), False)
+        self.is_parked = False
+        """Whether the estimates are the points of linearisation, since the steps from there lead astray."""
+        self._time, self._before = 1, (self.heap.ledger.copy(), False, False)
         self._room = np.zeros(2, np.int64)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -81,11 +84,12 @@ class BayesTree:
 
     def commit(self) -> None:
         self._call(heap.conclude, True)
-        self._before, self.may_conflict, self.eliminated = (self.heap.ledger.copy(), self.by_rows), False, 0
+        self._before = self.heap.ledger.copy(), self.by_rows, self.is_parked
+        self.may_conflict, self.eliminated = False, 0
 
     def undo(self) -> None:
         self._call(heap.conclude, False)
-        self.heap.ledger[:], self.by_rows = self._before
+        self.heap.ledger[:], self.by_rows, self.is_parked = self._before
         self._time, self.may_conflict, self.eliminated = self._time + 1, False, 0
 
     def enter_tape(self, tape: Tape, slots: int) -> int:
@@ -93,9 +97,12 @@ class BayesTree:
         self._reserve(len(packed) // 8 + 2)
         return int(self._call(nodes.enter_tape, packed))
 
-    def enter_variables(self, tape: int, freedom: int, ids: Ints, points: Floats) -> list[int]:
-        self._reserve(len(ids) * (freedom + points.shape[1] + 3))
-        self._call(nodes.enter_variables, tape, freedom, ids, points, out := np.empty_like(ids))
+    def enter_variables(self, tape: int, reals: Reals, ids: Ints, points: Floats) -> list[int]:
+        self._reserve(len(ids) * (reals.freedom + reals.size + 3))
+        is_point = not reals.manifold and reals.size <= 3
+        self._call(
+            nodes.enter_variables, tape, reals.freedom, is_point, ids, points, out := np.empty_like(ids)
+        )
         return out.tolist()  # type: ignore[no-any-return]
 
     def enter_factors(self, tape: int, kind: Kind, care: int, scopes: Ints, numbers: Floats) -> Ints:
@@ -216,12 +223,14 @@ class BayesTree:
         return bool(self.heap.variables[variable]["home"])
 
     def estimates(self, variables: Ints, size: int) -> Floats:
+        if self.is_parked:
+            return np.reshape([self.point(variable) for variable in variables], (-1, size))
         self._call(steps.estimate, variables, self._time, out := np.empty((len(variables), size)))
         return out
 
     def cost(self, variables: Ints, factors: Ints) -> float:
         try:
-            return float(self._call(steps.cost, variables, factors, self._time))
+            return float(self._call(steps.cost, NONE if self.is_parked else variables, factors, self._time))
         finally:
             self.undo()
 
@@ -229,8 +238,9 @@ class BayesTree:
         self._call(covariances.marginals, variables, out := np.empty((len(variables), freedom, freedom)))
         return out
 
-    def joint(self, variables: Ints, everything: Ints) -> Floats:
-        size, most = (int(self.heap.variables["freedom"][each].sum()) for each in (variables, everything))
-        limits.require(8.0 * size * (size + most), "The joint covariance")
-        self._call(covariances.joint, variables, out := np.empty((size, size)))
+    def joint(self, variables: Ints) -> Floats:
+        size = int(self.heap.variables["freedom"][variables].sum())
+        total = self._call(covariances.place_ancestors, variables)
+        limits.require(8.0 * size * (size + total), "The joint covariance")
+        self._call(covariances.joint, variables, np.zeros((size, total)), out := np.empty((size, size)))
         return out

@@ -62,9 +62,9 @@ def marginals(heap: Heap, variables: Ints, out: Floats) -> None:
         heap.cliques[clique]["is_marked"] = 0
 
 
-@kernel
-def joint(heap: Heap, variables: Ints, out: Floats) -> None:
-    """With R'Y = I for their components, it is Y'VY. Y is zero off their paths to the roots."""
+@leaf
+def place_ancestors(heap: Heap, variables: Ints) -> int:
+    """Number the components on their paths to the roots, and return how many."""
     cliques, total = heap.work, 0
     count = list_ancestors(heap, variables, cliques)
     for clique in cliques[:count]:
@@ -72,7 +72,13 @@ def joint(heap: Heap, variables: Ints, out: Floats) -> None:
         for column in heap.ints[own["columns"] : own["columns"] + own["width"]]:
             heap.ints[column + PLACE], total = total, total + 1
         own["is_marked"] = 0
-    roots, at = np.zeros((len(out), total)), 0
+    return total
+
+
+@leaf
+def joint(heap: Heap, variables: Ints, roots: Floats, out: Floats) -> None:
+    """With R'Y = I for their components, it is Y'VY. Y is zero but for the ancestors just placed."""
+    at = 0
     for variable in variables:
         for component in range(heap.variables[variable]["freedom"]):
             root, at, clique = roots[at], at + 1, heap.variables[variable]["home"]

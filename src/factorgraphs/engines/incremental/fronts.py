@@ -10,7 +10,8 @@ import numpy as np
 
 from factorgraphs.arrays import Floats, Ints
 from factorgraphs.engines.gaussian.exchange import CONSTANT, MAGNITUDE, STEP_ROWS, VARIANCE, clear_row, fold
-from factorgraphs.engines.incremental.heap import PLACE, STIFFNESS, Heap
+from factorgraphs.engines.incremental.heap import OWNER, PLACE, STIFFNESS, Heap
+from factorgraphs.engines.incremental.nodes import magnitude_of
 from factorgraphs.engines.sparse.cholesky import dot
 from factorgraphs.runtime import blas
 from factorgraphs.runtime.kernels import fusing, inline, kernel, leaf
@@ -187,6 +188,9 @@ def fold_factor(heap: Heap, factor: int, places: Ints, triangle: Floats, row: Fl
             row[places[j], 0] = values[(j + 1) * own["height"]]
         row[CONSTANT, 0], row[MAGNITUDE, 0] = -values[0], abs(values[0])
         row[VARIANCE, 0] = heap.cells[own["variances"] + i]
+        for j in range(own["span"] * (row[VARIANCE, 0] < 0)):  # A residual has the rounding of its points.
+            size = magnitude_of(heap, heap.ints[heap.ints[own["columns"] + j] + OWNER])
+            row[MAGNITUDE, 0] += abs(row[places[j], 0]) * size
         is_sound &= _fold_row(triangle, row, steps)
     return is_sound
 

@@ -35,7 +35,7 @@ def _record(*names: str) -> np.dtype[np.void]:
 
 
 _PLAYED, _SPANNING = ("tape", "places", "slots", "target"), ("columns", "span", "width")
-VARIABLE = _record(*_PLAYED, "freedom", "id", "home", "is_stale", "care", "number", "numbered")
+VARIABLE = _record(*_PLAYED, "freedom", "id", "home", "is_stale", "care", "number", "numbered", "is_point")
 FACTOR = _record(*_PLAYED, *_SPANNING, "height", "variances", "care", "is_fresh", "is_removed")
 CLIQUE = _record("parent", "children", "factors", "is_marked", *_SPANNING, "front", "pitch", "born", "solved")
 """A factor and a clique list their `span` components at `columns`. A clique eliminates the first `width`."""

@@ -55,6 +55,14 @@ def point_of(heap: Heap, variable: int) -> int:
 
 
 @inline
+def magnitude_of(heap: Heap, variable: int) -> float:
+    largest = 0.0
+    for value in heap.cells[point_of(heap, variable) : heap.variables[variable]["target"]]:
+        largest = max(largest, abs(value))
+    return largest
+
+
+@inline
 def accept_estimate(heap: Heap, variable: int) -> None:
     point, estimate = point_of(heap, variable), heap.variables[variable]["target"]
     for k in range(estimate - point):
@@ -62,13 +70,15 @@ def accept_estimate(heap: Heap, variable: int) -> None:
 
 
 @leaf
-def enter_variables(heap: Heap, tape: int, freedom: int, ids: Ints, points: Floats, out: Ints) -> None:
+def enter_variables(
+    heap: Heap, tape: int, freedom: int, is_point: bool, ids: Ints, points: Floats, out: Ints
+) -> None:
     size = points.shape[1]
     for i in range(len(ids)):
         cells = COLUMN * freedom + 2 * size + 2
         variable = out[i] = allocate(heap, cells, cells)
         own, point = heap.variables[variable], body(variable) + COLUMN * freedom
-        own["tape"], own["freedom"], own["id"] = tape, freedom, ids[i]
+        own["tape"], own["freedom"], own["id"], own["is_point"] = tape, freedom, ids[i], is_point
         own["target"], own["places"], own["slots"] = point + size, point + 2 * size, 2
         for k in range(COLUMN * freedom):
             heap.ints[body(variable) + k] = variable if k % COLUMN == OWNER else 0

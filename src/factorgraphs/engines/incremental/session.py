@@ -16,11 +16,13 @@ from factorgraphs.engines.incremental.nodes import LINEAR
 from factorgraphs.engines.nonlinear.programs import Kind, linearisation, parameter_count, retraction
 from factorgraphs.errors import ImpossibleEvidence, ModelError, Underdetermined
 from factorgraphs.model.catalog import Catalog
+from factorgraphs.model.optimisers import LevenbergMarquardt
 from factorgraphs.model.reals import Reals
 from factorgraphs.model.wiring import Group
 from factorgraphs.runtime.threads import uninterrupted
 
 _MOST_ROUNDS = 30
+_RESUMED = LevenbergMarquardt(initialise=False, max_iterations=_MOST_ROUNDS)
 _FEW = 40
 """Up to so many variables are kept at the root because they were just measured."""
 
@@ -95,14 +97,16 @@ class Session:
         change.needs_rows = self._ties_variables(change)
         is_bulk = len(change.starts) > max(_FEW, len(self.variables))
         try:
-            if is_bulk and any(entry.care != LINEAR for entry in change.added):
+            if (is_bulk and any(entry.care != LINEAR for entry in change.added)) or (
+                self.tree.is_parked and any(self.groups(change))
+            ):
                 change.converged = False
             else:
                 is_near = starts.complete(self.catalog, change.added, change.starts, self.point)
                 self._settle(change, self._enter(change), _MOST_ROUNDS, not is_near)
             if not change.converged:
                 self.undo(change)
-                self._restart(change)
+                self._restart(change, self.tree.is_parked and not is_bulk)
         except NotFinite as error:
             title = self._title(change, error.args[0])
             raise ModelError(f"{title} has a residual or a derivative that is NaN or infinite.") from None
@@ -115,13 +119,14 @@ class Session:
     def _enter(self, change: Change) -> Ints:
         """Returns the variables that are stale."""
         tree, variables, by_domain = self.tree, self.variables, dict[Reals, list[int]]()
+        tree.is_parked = False
         for variable_id in change.starts:
             by_domain.setdefault(self.reals(variable_id), []).append(variable_id)
         for reals, ids in by_domain.items():
             points = np.array([change.starts[i] for i in ids])
             variables |= zip(
                 ids,
-                tree.enter_variables(self._tapes[reals], reals.freedom, np.array(ids), points),
+                tree.enter_variables(self._tapes[reals], reals, np.array(ids), points),
                 strict=True,
             )
         change.handles = [
@@ -177,7 +182,7 @@ class Session:
         """All the factors, each with its handle if it is a marginal."""
         removed, added = (change.removed, change.added) if change else ((), [])
         for entry in chain(self.entries, added):
-            if entry not in removed:
+            if entry not in removed and len(entry.ids):
                 yield entry.remaining(), 0
         for handle in self.marginals:
             if len((rows := self.tree.rows(handle)).residuals):
@@ -186,10 +191,17 @@ class Session:
                 factor = batch.as_factor(rows, scope, map(self.tree.point, rows.variables))
                 yield Group(factor, np.tile(ids, (len(rows.residuals), 1))), handle
 
-    def _restart(self, change: Change) -> None:
-        """The batch optimiser damps its steps, and knows better starts."""
+    def _restart(self, change: Change, resumes: bool) -> None:
+        """The batch optimiser damps its steps, and knows better starts.
+
+        Its optimum can repel Gauss-Newton steps, as between two range circles that do not meet. The estimates
+        then stay there, and the next update comes here again.
+        """
         groups, points = list(self.groups(change)), self.points(self.variables) | change.starts
-        found, outcome = batch.optimised(self.catalog, [group for group, _ in groups], points)
+        plain = [group for group, _ in groups]
+        found, outcome = batch.optimised(
+            self.catalog, plain, points, _RESUMED if resumes else LevenbergMarquardt()
+        )
         points |= found
         self._enter(change)
         for variable_id, point in points.items():
@@ -201,6 +213,9 @@ class Session:
                 }
                 self.tree.set_residuals(handle, factor.evaluate(values)[:, 0])  # type: ignore[attr-defined]
         self._settle(change, self.handles(self.variables), 1, False)
+        self.tree.is_parked = not change.converged and (
+            not outcome.converged or batch.is_worse(self.catalog, plain, self.points(found), found)
+        )
         change.iterations += outcome.iterations
         change.converged |= outcome.converged
 
@@ -253,7 +268,7 @@ class Session:
                 self._held.update(entry.ids.ravel().tolist())
             if is_windowed:
                 self._owners |= {handle: (entry, row) for row, handle in enumerate(handles.tolist())}
-        worn: dict[Entry, Any] = {}
+        worn: dict[Entry, Any] = {entry: 0 for entry in change.added if is_windowed and not len(entry.ids)}
         for marginal, *used in map(np.ndarray.tolist, change.replacements):
             for handle in used:
                 if handle in self.marginals:

@@ -5,8 +5,20 @@ import numpy as np
 from factorgraphs.arrays import Floats, Ints
 from factorgraphs.engines.gaussian.exchange import EXTRA_CELLS, VARIANCE
 from factorgraphs.engines.incremental.fronts import fit_of
-from factorgraphs.engines.incremental.heap import DRAW, EXACT, MOVED, OWNER, SENT, STEP, STIFFNESS, Heap, save
-from factorgraphs.engines.incremental.nodes import CARE, accept_estimate, play_blocks, point_of
+from factorgraphs.engines.incremental.heap import (
+    COLUMN,
+    DRAW,
+    EXACT,
+    MOVED,
+    OWNER,
+    SENT,
+    STEP,
+    STIFFNESS,
+    Heap,
+    body,
+    save,
+)
+from factorgraphs.engines.incremental.nodes import CARE, accept_estimate, magnitude_of, play_blocks, point_of
 from factorgraphs.runtime.kernels import inline, kernel, leaf, reassociating
 
 _NOISE = np.random.default_rng(0).uniform(0.5, 1.5, 251) * np.random.default_rng(1).choice([-1, 1], 251)
@@ -88,10 +100,10 @@ def spread(heap: Heap, count: int, time: int, threshold: float, follows_fit: boo
         _substitute(heap, clique, np.int64(STEP))  # type: ignore[arg-type]
         for column in pivots:
             variable, cells = heap.ints[column + OWNER], heap.cells[column:]
-            scale = cells[STIFFNESS] * CARE[heap.variables[variable]["care"]] / threshold
+            scale = _firmness(heap, variable, column) * CARE[heap.variables[variable]["care"]] / threshold
             if abs(cells[STEP] - cells[SENT]) * scale > _QUIET:
                 cells[SENT], heap.ints[column + MOVED] = cells[STEP], time
-            if abs(cells[STEP]) * scale > _NEAR and abs(cells[STEP]) > _rounding(heap, variable):
+            if abs(cells[STEP]) * scale > _NEAR and abs(cells[STEP]) > 1e-14 * magnitude_of(heap, variable):
                 worst = max(worst, abs(cells[STEP]) * scale)
                 if not found or stale[found - 1] != variable:
                     stale[found], found = variable, found + 1
@@ -104,11 +116,13 @@ def spread(heap: Heap, count: int, time: int, threshold: float, follows_fit: boo
 
 
 @inline
-def _rounding(heap: Heap, variable: int) -> float:
-    largest = 0.0
-    for value in heap.cells[point_of(heap, variable) : heap.variables[variable]["target"]]:
-        largest = max(largest, abs(value))
-    return 1e-14 * largest
+def _firmness(heap: Heap, variable: int, column: int) -> float:
+    """A point's axes are alike. Along one that its ranges happen not to see, a step is no less risky."""
+    own = firmest = heap.cells[column + STIFFNESS]
+    if heap.variables[variable]["is_point"]:
+        for other in range(body(variable), point_of(heap, variable), COLUMN):
+            firmest = max(firmest, heap.cells[other + STIFFNESS])
+    return min(firmest, 1e3 * own)  # type: ignore[no-any-return]
 
 
 @inline
