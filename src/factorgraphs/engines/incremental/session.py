@@ -22,7 +22,7 @@ from factorgraphs.model.wiring import Group
 from factorgraphs.runtime.threads import uninterrupted
 
 _MOST_ROUNDS = 30
-_RESUMED = LevenbergMarquardt(initialise=False, max_iterations=_MOST_ROUNDS)
+_RESUMED = LevenbergMarquardt(initialise=False, max_iterations=200)
 _FEW = 40
 """Up to so many variables are kept at the root because they were just measured."""
 
