@@ -150,7 +150,7 @@ def _fold_message(bank: Bank, layout: Layout, space: Workspace, child: int, bloc
                     index,
                     row[space.places[columns[k]] if k < count else k - count - EXTRA_CELLS],
                 )
-            _fold_next(block, lead, space.steps)
+            fold_next(block, lead, space.steps)
 
 
 @inline
@@ -185,17 +185,19 @@ def _fold_factor(bank: Bank, space: Workspace, number: int, shaken: bool, block:
                     a, value = source[np.uint64(index[lane] * pitch)], values[np.uint64(rows[lane])]
                     term = a * value if value == value else 0.0
                     out[lane] = 0.0 if value == value else a * shake
-                    constants[lane], error = _subtract(constants[lane], a, value if value == value else 0.0)
+                    constants[lane], error = subtract_product(
+                        constants[lane], a, value if value == value else 0.0
+                    )
                     errors[lane] += error
                     magnitudes[lane] = max(magnitudes[lane], abs(term))
                 cell += 1
         for lane in range(lanes):
             constants[lane] += errors[lane]
-        _fold_next(block, 0, space.steps)
+        fold_next(block, 0, space.steps)
 
 
 @inline
-def _subtract(total: float, a: float, x: float) -> tuple[float, float]:
+def subtract_product(total: float, a: float, x: float) -> tuple[float, float]:
     """total - a x, and its rounding error (Dekker, 1971). A precise reading is a small difference."""
     (a_high, a_low), (x_high, x_low), product = _halves(a), _halves(x), a * x
     lost = ((a_high * x_high - product) + a_high * x_low + a_low * x_high) + a_low * x_low
@@ -212,7 +214,7 @@ def _halves(value: float) -> tuple[float, float]:
 
 
 @leaf
-def _fold_next(block: Floats, first: int, steps: Floats) -> None:
+def fold_next(block: Floats, first: int, steps: Floats) -> None:
     """What is left of the row is a misfit, or else an exact statement that either holds or does not."""
     row, logs, masses = block[NEXT], block[TOTALS, LOG_WEIGHT], block[TOTALS, MASSES]
     fold(block, row, first, len(block) - 2, steps)
@@ -235,12 +237,12 @@ def _keep_pivots(
         column = layout.columns.items[layout.columns.start[number] + j]
         leads, variances, values = block[j, j], block[j, VARIANCE], space.values[column]
         for lane in range(len(leads) if collection.check == COMPARED else 0):
-            before = abs(kept[j, j, first + lane]) / _deviation(kept[j, VARIANCE, first + lane])
-            if abs(before * _deviation(variances[lane]) - abs(leads[lane])) > _STEADY * abs(leads[lane]):
+            before = abs(kept[j, j, first + lane]) / noise_volume(kept[j, VARIANCE, first + lane])
+            if abs(before * noise_volume(variances[lane]) - abs(leads[lane])) > _STEADY * abs(leads[lane]):
                 leads[lane] = 0.0
         is_maximised, lacks_pivot = collection.maximised[column], False
         for lane in range(len(leads)):
-            volume = log(_deviation(variances[lane]) / abs(leads[lane]))
+            volume = log(noise_volume(variances[lane]) / abs(leads[lane]))
             logs[lane] += 0.0 if is_maximised | (leads[lane] == 0) else volume
             lacks_pivot |= leads[lane] == 0
         for lane in range(len(leads) if lacks_pivot else 0):
@@ -252,7 +254,7 @@ def _keep_pivots(
 
 
 @inline
-def _deviation(variance: float) -> float:
+def noise_volume(variance: float) -> float:
     return _ROOT_TWO_PI * math.sqrt(variance) if variance > 0 else 1.0
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from factorgraphs.arrays import Flags, Floats, Ints, spans, starts
 from factorgraphs.engines.chains import Chain
 from factorgraphs.engines.chains.gaussian import terms
-from factorgraphs.engines.chains.gaussian.gaps import complete_noise, times
+from factorgraphs.engines.chains.gaussian.gaps import times
 from factorgraphs.engines.chains.gaussian.layout import Belief, System
 from factorgraphs.engines.chains.gaussian.passes import Found, Wanted, belief_of, sweep, system_of
 from factorgraphs.engines.chains.gaussian.terms import Term
@@ -253,7 +253,7 @@ class _ChainGraph:
             if len(gaps := _gaps(values)):
                 factors = np.arange(len(child.ids))[chosen][gaps]
                 states = numbers[places[child.term.steps[factors], None] + np.arange(1, 1 + n + n * n)]
-                mean, weights, noise = _unread(child.term, factors, values[gaps], states[:, :n])
+                mean, weights, noise = terms.unread(child.term, factors, values[gaps], states[:, :n])
                 cov = states[:, n:].reshape(-1, n, n)
                 noise = noise + weights @ cov @ weights.mT
                 sizes = times(abs(weights), np.sqrt(cov.diagonal(0, 1, 2))) ** 2
@@ -286,7 +286,7 @@ class _ChainGraph:
                 if not maximised[child.ids[gaps]].all():
                     return None
                 own = own.copy()
-                own[gaps] = _unread(child.term, gaps, own[gaps], found.mean[child.term.steps[gaps]])[0]
+                own[gaps] = terms.unread(child.term, gaps, own[gaps], found.mean[child.term.steps[gaps]])[0]
             values[child.columns] = own.ravel()
         best = Assigned(np.zeros((len(self._sizes), 1), np.int32), values[:, None])
         return np.array([model.log_peak - found.misfits.sum() / 2]), best
@@ -296,12 +296,3 @@ def _gaps(values: Floats) -> Ints:
     """The rows that have a NaN."""
     rows: Ints = np.flatnonzero(np.isnan(values)) // values.shape[1]
     return rows[np.append(True, rows[1:] > rows[:-1])] if len(rows) else rows
-
-
-def _unread(term: Term, factors: Ints, values: Floats, states: Floats) -> tuple[Floats, Floats, Floats]:
-    """Readings with gaps: their means, their weights on the states' errors, and the noise that is left."""
-    matrix, offset, root = (part[factors] if len(part) > 1 else part[0] for part in term[1:4])
-    seen, expected = ~np.isnan(values), times(matrix, states) + offset
-    gains, noise = complete_noise(root.mT @ root, seen)
-    mean = expected + times(gains, np.where(seen, values - expected, 0))
-    return np.where(seen, values, mean), matrix - gains @ matrix, noise

@@ -69,7 +69,9 @@ class _Strip:
             weight = builder.load(builder.gep(weights, [builder.mul(i, step)]))
             yield self.spread(weight), builder.gep(rows, [builder.mul(i, pitch)])
 
-    def total(self, first: Any, terms: Iterator[tuple[Any, Any]], tolerance: Any = None) -> Any:
+    def total(
+        self, first: Any, terms: Iterator[tuple[Any, Any]], tolerance: Any = None, scale: Any = None
+    ) -> Any:
         from numba.core.cgutils import alloca_once_value
 
         builder = self.builder
@@ -79,7 +81,10 @@ class _Strip:
             builder.store(self.call("fmuladd", weight, cells, builder.load(total)), total)
             sizes = self.call("fabs", weight), self.call("fabs", cells)
             builder.store(self.call("fmuladd", *sizes, builder.load(size)), size)
-        return self.cleaned(builder.load(total), builder.load(size), tolerance)
+        total, size = builder.load(total), builder.load(size)
+        if scale is not None:  # Before cleaning, to which a sum of small squares would look negligible.
+            total, size = builder.fmul(total, scale), builder.fmul(size, scale)
+        return self.cleaned(total, size, tolerance)
 
 
 @contextmanager
@@ -159,7 +164,7 @@ def _build_turn(
     builder, held, tolerance = strip.builder, strip.load(pivot), rest[4] if rest[4:] else None
     lead, inverse, share, signed = map(strip.spread, rest[:4])
     terms = partial(strip.terms, weights, count.type(1), rows, pitch, count)
-    merged = builder.fmul(strip.total(builder.fmul(lead, held), terms(), tolerance), inverse)
+    merged = strip.total(builder.fmul(lead, held), terms(), tolerance, inverse)
     strip.store(merged, pivot)
     own = builder.fmul(signed, held)
     shift = builder.fneg(
@@ -207,7 +212,7 @@ def turn_cleanly(width: int, cells: Floats, pivot: int, *rest: Any) -> None:
     held, others = _view(cells, pivot, 0, 1, width), _view(rows, first_row, pitch, count, width)
     column = _view(weights, first_weight, 1, count, 1)
     terms = np.vstack([lead * held, column * others])
-    merged = _cleaned(terms.sum(axis=0), abs(terms).sum(axis=0), tolerance) * inverse
+    merged = _cleaned(terms.sum(axis=0) * inverse, abs(terms).sum(axis=0) * inverse, tolerance)
     shift = _cleaned(share * merged + signed * held, abs(signed * held), tolerance)
     held[:], others[:] = merged, _cleaned(others - column * shift, abs(others), tolerance)
 

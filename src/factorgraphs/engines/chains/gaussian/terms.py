@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from factorgraphs.arrays import Floats, Ints
+from factorgraphs.engines.chains.gaussian.gaps import complete_noise, times
 from factorgraphs.engines.chains.gaussian.sources import CANCELLED
 from factorgraphs.model.equations import Rows
 from factorgraphs.model.linear import _compact
@@ -137,3 +138,12 @@ def side_by_side(terms: list[Term], start: Ints, n: int) -> tuple[Floats, Floats
 def _stacked(matrices: tuple[Floats, ...]) -> Floats:
     lead = np.broadcast_shapes(*(each.shape[:-2] for each in matrices))
     return np.concatenate([np.broadcast_to(each, lead + each.shape[-2:]) for each in matrices], axis=-2)
+
+
+def unread(term: Term, factors: Ints, values: Floats, states: Floats) -> tuple[Floats, Floats, Floats]:
+    """Readings with gaps: their means, their weights on the states' errors, and the noise that is left."""
+    matrix, offset, root = (part[factors] if len(part) > 1 else part[0] for part in term[1:4])
+    seen, expected = ~np.isnan(values), times(matrix, states) + offset
+    gains, noise = complete_noise(root.mT @ root, seen)
+    mean = expected + times(gains, np.where(seen, values - expected, 0))
+    return np.where(seen, values, mean), matrix - gains @ matrix, noise

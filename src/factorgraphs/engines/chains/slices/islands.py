@@ -12,7 +12,7 @@ import numpy as np
 from factorgraphs.arrays import Floats, Ints, Record, Records
 from factorgraphs.engines.gaussian.bank import Bank
 from factorgraphs.engines.gaussian.exchange import CONSTANT, EXTRA_CELLS, MAGNITUDE, VARIANCE, clear_row
-from factorgraphs.engines.gaussian.inward import LOG_WEIGHT, MASSES, _deviation, _fold_next, _subtract
+from factorgraphs.engines.gaussian.inward import LOG_WEIGHT, MASSES, fold_next, noise_volume, subtract_product
 from factorgraphs.engines.gaussian.lanes import NEXT, TOTALS, shaped
 from factorgraphs.runtime.kernels import inline, leaf
 
@@ -100,7 +100,7 @@ def _triangles(island: Record, belief: Floats) -> _Triangles:
 
 @inline
 def _volume(lead: float, variance: float) -> float:
-    return math.log(_deviation(variance) / abs(lead)) if lead != 0 else 0.0
+    return math.log(noise_volume(variance) / abs(lead)) if lead != 0 else 0.0
 
 
 @leaf
@@ -122,7 +122,7 @@ def _fold_rows(
             for cell in range(-EXTRA_CELLS, 0):
                 row[cell, lane] = source[cell]
             logs[lane] -= _volume(source[j], source[VARIANCE])
-        _fold_next(block, first + j, ground.steps)
+        fold_next(block, first + j, ground.steps)
     for at in range(island["factor"], island["factor"] + 2 * island["factors"], 2):
         number, index = lists[at], lists[lists[at + 1] :]
         factor = bank.factors[number]
@@ -145,12 +145,12 @@ def _fold_rows(
                         if place >= 0:
                             row[u(place), lane] = _shaken(a, shake, factor["rank"] + i + 0.5, column)
                         elif a != 0:
-                            constant, error = _subtract(constant, a, ground.values[u(column)])
+                            constant, error = subtract_product(constant, a, ground.values[u(column)])
                             magnitude = max(magnitude, abs(a * ground.values[u(column)]))
                             errors += error
                 row[CONSTANT, lane], row[MAGNITUDE, lane] = constant + errors, magnitude
                 row[VARIANCE, lane] = variance if variance > 0 else -float(factor["rank"] + i)
-            _fold_next(block, 0, ground.steps)
+            fold_next(block, 0, ground.steps)
 
 
 @inline
@@ -165,14 +165,14 @@ def _drop_rounding(block: Floats, shaken: Floats, steps: Floats) -> None:
         clear_row(block[NEXT])
         clear_row(shaken[NEXT])
         for lane in range(block.shape[2]):
-            lead = abs(block[j, j, lane]) / _deviation(block[j, VARIANCE, lane])
-            other = abs(shaken[j, j, lane]) / _deviation(shaken[j, VARIANCE, lane])
+            lead = abs(block[j, j, lane]) / noise_volume(block[j, VARIANCE, lane])
+            other = abs(shaken[j, j, lane]) / noise_volume(shaken[j, VARIANCE, lane])
             for each in (block, shaken):
                 for k in range(j, block.shape[1] if abs(lead - other) > _STEADY * lead else j):
                     each[NEXT, k, lane] = each[j, k, lane] if k > j else 0.0
                     each[j, k, lane] = 1.0 if k == block.shape[1] - 1 else 0.0
         for each in (block, shaken):
-            _fold_next(each, j + 1, steps)
+            fold_next(each, j + 1, steps)
 
 
 @leaf

@@ -12,7 +12,6 @@ from factorgraphs.arrays import Floats, Ints, spans, starts
 from factorgraphs.engines.chains.discrete.normals import inverse
 from factorgraphs.engines.chains.gaussian import terms
 from factorgraphs.engines.chains.gaussian.gaps import times
-from factorgraphs.engines.chains.gaussian.graphs import _unread
 from factorgraphs.engines.chains.gaussian.passes import belief_of, sweep, system_of
 from factorgraphs.engines.chains.gaussian.terms import Term
 from factorgraphs.engines.chains.slices.layout import Interface
@@ -114,7 +113,9 @@ class LinearStep:
         unread = np.zeros((0, len(read), len(read)))
         if len(gaps):
             term = self._read._replace(matrix=reads[None], offset=np.atleast_2d(bias))
-            values[gaps[:, None], read], weights, rest = _unread(term, gaps, readings[gaps], found.mean[gaps])
+            values[gaps[:, None], read], weights, rest = terms.unread(
+                term, gaps, readings[gaps], found.mean[gaps]
+            )
             unread = rest + weights @ found.cov[gaps] @ weights.mT
             sizes = times(abs(weights), np.sqrt(found.cov[gaps].diagonal(0, 1, 2)))
             if (unread.diagonal(0, 1, 2) < (_CLEAR * sizes) ** 2).any():
