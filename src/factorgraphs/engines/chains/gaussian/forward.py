@@ -33,7 +33,7 @@ from factorgraphs.engines.chains.gaussian.layout import (
     record_size,
     write_moments,
 )
-from factorgraphs.engines.chains.gaussian.rounding import follow_rounding, has_repeats
+from factorgraphs.engines.chains.gaussian.rounding import blur, follow_rounding, has_repeats
 from factorgraphs.engines.chains.gaussian.sources import (
     CALM,
     CANCELLED,
@@ -82,13 +82,11 @@ def filter_lanes(
                 tolerance = PARALLEL
         before, now = (t & slots) * lanes * (n + m), ((t + 1) & slots) * lanes * (n + m)
         if calm < CALM:
-            care = PARALLEL if loose else tolerance
+            care, root = PARALLEL if loose else tolerance, -1
             if t + task.lead:
                 step = t + task.lead - 1
-                moves = (
-                    find(system.transposed, head, start, step),
-                    find(system.process_root, head, start, step),
-                )
+                root = find(system.process_root, head, start, step)
+                moves = find(system.transposed, head, start, step), root
                 if _spread(system, work, at, moves, care) < system.modest and not loose:
                     care = 0.0
                 spent = Block(at.spent, n, at.pitch, width)
@@ -96,8 +94,10 @@ def filter_lanes(
                 calm = calm + 1 if is_same and stays(work, held, at.anchor) else 0
                 if loose and has_loose(work, spent):
                     out.notes[3 * head + LOOSE] = 1
-            if not scale + _update(work, at, held, m, loose, care) < 1e150:
+            if not scale + _update(system, work, at, held, root, loose, care) < 1e150:
                 return OUT_OF_RANGE
+            if has_repeats(work, at, m):
+                calm = 0  # Their gains go on changing after the covariances have settled.
             if repeats or has_repeats(work, at, m):
                 matrix = find(system.transposed, head, start, t + task.lead - 1) if repeats else -1
                 follow_rounding(work, at, n, m, system.transposed.cells, matrix, space.trail, before)
@@ -219,9 +219,11 @@ def _decorrelate(work: Floats, at: Map, n: int, m: int, roots: Floats, root: int
 
 
 @inline
-def _update(work: Floats, at: Map, rows: Block, m: int, loose: bool, tolerance: float) -> float:
+def _update(
+    system: System, work: Floats, at: Map, rows: Block, root: int, loose: bool, tolerance: float
+) -> float:
     """A sensor's SIZE is the deviation of its surprise: negative if that is loose, or zero for none."""
-    n, total = rows.count, 0.0
+    n, m, total = system.states, system.sensors, 0.0
     for i in range(m):
         gain, size = at.gains + i * at.pitch, 0.0
         copy(rows.width, work, gain, work, at.zeros)
@@ -229,12 +231,11 @@ def _update(work: Floats, at: Map, rows: Block, m: int, loose: bool, tolerance: 
         if get(work, at.numbers + SEEN * m + i):
             for k in range(n):
                 coefficient, terms = dot(n, work, at.held + k * at.pitch, work, at.sensors + i * n)
-                put(
-                    work,
-                    k,
-                    0.0 if abs(coefficient) < tolerance * terms else coefficient,
-                )
-            size = reflect(work, gain, get(work, at.numbers + DEVIATION * m + i), rows, 0, loose, tolerance)
+                put(work, k, 0.0 if abs(coefficient) < tolerance * terms else coefficient)
+            deviation = get(work, at.numbers + DEVIATION * m + i)
+            if deviation == 0 and root >= 0 and not loose:
+                deviation = blur(work, n, at.sensors + i * n, system.process_root.cells, root)
+            size = reflect(work, gain, deviation, rows, 0, loose, tolerance)
         put(work, at.numbers + SIZE * m + i, size)
         put(work, at.numbers + INVERSE * m + i, 1 / abs(size) if size else 0.0)
         total += abs(size)

@@ -36,7 +36,10 @@ Wanted = Literal["likelihood", "filtered", "means", "smoothed", "lagged"]
 _LANES, _MODEST = 32, 1e4
 _LONG_WORK = 3e7
 """About a tenth of a second without a steady state, during which Ctrl-C should work."""
-_OUT_OF_RANGE = "The states pass the range of doubles. Does one grow or shrink for long without a reading?"
+_OUT_OF_RANGE = (
+    "The states pass the range of doubles. Does one grow for long without a reading, or shrink without a "
+    "prior? For the latter, give a finite initial variance."
+)
 _NO_PLACES = np.empty(0, np.int64)
 
 

@@ -11,8 +11,29 @@ from factorgraphs.engines.chains.gaussian.layout import INVERSE, SEEN, SIZE, SLA
 from factorgraphs.engines.chains.gaussian.strips import combine, dot, get, put
 from factorgraphs.runtime.kernels import inline, leaf
 
-_AGREEMENT, _ROUNDING = 1e-9, 1e-13
+_AGREEMENT, _ROUNDING = 1e-9, 1e-12
 """Such a reading may be off by the first share of its terms, or by the second as the steps magnified it."""
+_DROWNED, _BLUR, _FAINT = 1e-12, 1e-11, 1e-10
+"""Shares of a step's noise, for `blur`."""
+_PADDING = 1e-14
+"""Without this share of its terms, the rounding of a large E would turn it negative."""
+
+
+@leaf
+def blur(work: Floats, n: int, sensor: int, roots: Floats, root: int) -> float:
+    """The deviation to give an exact sensor, whose coefficients begin `work`. Nearly always zero.
+
+    A variance can fade step by step until the surprise is mostly the rounding of the step's own noise, which
+    the smoother would magnify. Such a reading gets a little noise, and a still fainter one is a repeat.
+    """
+    terms, surprise = 0.0, math.sqrt(dot(n, work, 0, work, 0)[0])
+    for k in range(n):
+        terms += dot(n, roots, root + k * n, work, sensor)[1]
+    if surprise >= _DROWNED * terms:
+        return _BLUR * terms if surprise < _FAINT * terms else 0.0
+    for k in range(n):
+        put(work, k, 0.0)
+    return 0.0
 
 
 @inline
@@ -59,6 +80,8 @@ def follow_rounding(
         for j in range(n):
             put(work, gain + j, get(work, row + j) * get(work, inverse))
             put(work, swayed + j, get(work, swayed + j) - get(work, gain + j) * total / 2)
+            before = get(work, cov + j * n + j)
+            put(work, cov + j * n + j, before + _PADDING * (before + get(work, gain + j) ** 2 * total))
             for k in range(j + 1):
                 loss = get(work, gain + j) * get(work, swayed + k) + get(work, swayed + j) * get(
                     work, gain + k
