@@ -92,8 +92,7 @@ def random_model(rng, n, m, steps=None, singular=False, diffuse=False, **changes
     return kalman.StateSpace(**given | changes)
 
 
-def changed(model, **changes):
-    return kalman.StateSpace(**{name: getattr(model, name) for name in kalman.parameters.AXES} | changes)
+changed = kalman.StateSpace.replace
 
 
 def readings(rng, model, steps, gaps=0.25, controls=None):

@@ -1,3 +1,4 @@
+import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -147,6 +148,44 @@ def test_redundant_exact_sensors_keep_rounding_from_growing(gaps):
         assert (abs(found.mean - x) < 6 * found.sigma + 1e-7).all()
 
 
+@pytest.mark.parametrize("seed", [1, 58, 111, 136, 265, 397, 705, 746, 1105, 1109, 1255])
+def test_more_exact_sensors_than_shocks(seed):
+    """Here rounding grows after the covariances settle, or by 1e8 in a gap, or a variance fades below it."""
+    rng = np.random.default_rng(seed)
+    n, m = rng.integers(2, 7), rng.integers(2, 5)
+    rank, moves = rng.integers(0, min(m, n)), rng.normal(size=(n, n))
+    moves *= 0.95 / abs(np.linalg.eigvals(moves)).max()
+    shocks = rng.integers(-8, 9, (n, rank))
+    noises = {"process_cov": shocks @ shocks.T, "observation_cov": 0}
+    model = random_model(rng, n, m, transition=moves, observation=rng.normal(size=(m, n)), **noises)
+    x, y = model.sample(2000, rng)
+    found = model.smooth(np.where(rng.random(y.shape) < rng.choice([0, 0.1, 0.3]), np.nan, y))
+    assert (abs(found.mean - x) < 7 * found.sigma + 1e-3).all()
+
+
+def test_a_flat_prior_that_shrinks_before_the_first_reading():
+    model = changed(LEVEL, transition=0.5)
+    late, prompt = model.filter([None] * 400 + [1, 2]), model.filter([1, 2])
+    assert_allclose(late.mean[400:], prompt.mean)
+    assert late.log_likelihood == pytest.approx(prompt.log_likelihood + 400 * np.log(2))
+    with pytest.raises(fg.ModelError, match="finite initial variance"):
+        model.filter([None] * 600 + [1, 2])
+
+
+def test_tiny_units():
+    model, y = changed(TREND, observation_cov=0, initial_cov=1), np.array([1.0, 3, 2, 5])
+    tiny = changed(model, process_cov=model.process_cov * 1e-180, initial_cov=1e-180)
+    assert_allclose(tiny.filter(y * 1e-90).mean * 1e90, model.filter(y).mean)
+
+
+def test_a_model_never_changes():
+    for model in (TREND, copy.deepcopy(TREND), pickle.loads(pickle.dumps(TREND))):
+        with pytest.raises(fg.ModelError, match="replace"):
+            model.process_cov = np.eye(2)
+        with pytest.raises(ValueError, match="read-only"):
+            model.process_cov[0, 0] = 1
+
+
 def test_exact_sensors_that_disagree():
     model = changed(LEVEL, observation=[[1], [3]], observation_cov=0)
     y = np.array([[0.1, 0.3], [0.7, 2.1], [1, 3.001]])
@@ -243,6 +282,7 @@ def test_forms_of_input():
     for many in ([y, y[:2]], [y[:, None], y[:2, None]], np.array([y, y]), np.array([y, y])[..., None]):
         assert_allclose(TREND.smooth(many).sigma[0], expected.sigma)
     assert TREND.smooth([]).mean.shape == (0, 2)
+    assert repr(TREND.smooth([y] * 1000)) == "<Estimates with 1,000 series>"
 
 
 @pytest.mark.parametrize(
@@ -259,6 +299,9 @@ def test_forms_of_input():
         (lambda: changed(TREND, control=[1, 1]).filter([1, 2], controls=[1, 2, 3]), "a row for each step"),
         (lambda: TREND.filter([1, 2], controls=[1, 2]), "both or neither"),
         (lambda: TREND.filter(pd.DataFrame(np.ones((5, 2)))), "needs 1 components"),
+        (lambda: TREND.filter([pd.DataFrame(columns=list(c)) for c in ("ab", "ba")]), "differ in order"),
+        (lambda: changed(TREND, initial_mean=5, initial_cov=None), "needs an initial_cov"),
+        (lambda: TREND.filter([1], after=TREND.forecast([1, 2])), "filter or smooth"),
         (lambda: TREND.filter([1, np.inf]), "cannot be inf"),
         (lambda: TREND.filter([1], after=LEVEL.filter([1])), "2 states"),
         (lambda: changed(LEVEL, transition=2, initial_cov=1).filter([None] * 2000), "range of doubles"),

@@ -24,7 +24,9 @@ def test_nile_reaches_the_published_variances(data):
     assert fitted.initial_cov == np.inf
 
 
-def test_one_iteration_is_the_regression_on_dense_moments():
+@pytest.mark.parametrize("cells", [1, 1000])
+def test_one_iteration_is_the_regression_on_dense_moments(cells, monkeypatch):
+    monkeypatch.setattr(kalman.learning, "_CELLS_AT_ONCE", cells)
     rng, steps = np.random.default_rng(0), 9
     model = random_model(rng, 2, 3, control=[1, -1])
     u = rng.normal(size=(steps, 1))
@@ -66,6 +68,18 @@ def test_the_likelihood_rises(seed):
     assert (fitted.process_cov[1, 1] == 0) == (seed % 3 == 0)
     for name in fixed:
         assert_array_equal(getattr(fitted, name), getattr(start, name))
+
+
+@pytest.mark.parametrize("fixed", [(), "transition"])
+def test_a_flat_prior_does_not_run_away_with_the_matrices(fixed):
+    """Its integral would gain log 2 each time that the observation halved and the state doubled."""
+    start = kalman.StateSpace(transition=0.8, observation=1, process_cov=1, observation_cov=1)
+    y = readings(np.random.default_rng(0), start, 60, 0)
+    fitted = start.fit(y, fixed=fixed, max_iterations=2000)
+    assert_rises(fitted)
+    assert fitted.converged
+    assert 0.5 < fitted.observation[0, 0] < 2
+    assert fitted.initial_cov == np.inf
 
 
 def test_constant_and_unread_columns():

@@ -356,6 +356,10 @@ def test_the_usual_mistakes():
         "must be finite": lambda: walk(initial_cov=np.inf),
         "not positive semidefinite": lambda: walk(process_cov=-1),
         "state_angles must list": lambda: walk(state_angles=[1]),
+        "Leave the noise out": lambda: walk(transition=lambda x: x + np.random.default_rng().normal()).filter(
+            [1.0, 2.0]
+        ),
+        "never changes": lambda: setattr(walk(), "process_cov", 2),
         "observation must return 1 number": lambda: walk(observation=lambda x: [x, x]).filter([1.0]),
         "not None": lambda: walk(transition=lambda x: None).filter([1.0, 2.0]),
         "takes a control": lambda: walk(transition=lambda x, u: x).filter([1.0]),
@@ -384,3 +388,17 @@ def test_the_usual_mistakes():
         walk(transition=math.log).filter([0, 0])
     with pytest.raises(fg.TooLarge):
         walk().filter([1.0], method=kalman.Particles(10**13))
+
+
+def test_replace_and_a_late_first_reading():
+    model = walk().replace(observation=lambda x: [x, x], process_cov=3)
+    y = [None] * 101 + [[1, 2]]
+    noises = {"observation_cov": model._parts.observation_cov, "initial_cov": model.initial_cov}
+    linear = kalman.StateSpace(transition=1, observation=[[1], [1]], process_cov=3, **noises)
+    assert model.log_likelihood(y) == pytest.approx(linear.log_likelihood(y))
+
+
+def test_a_graph_whose_first_heading_lies_beyond_pi():
+    model = walk(initial_mean=4, initial_cov=0.01, state_angles=0, observation_angles=0)
+    graph, evidence = model.to_graph(y := [4.1, 3.9, 4.0])
+    assert_allclose(fg.most_probable(graph, evidence)["state"], model.smooth(y).mean + 2 * np.pi, rtol=1e-6)

@@ -17,6 +17,8 @@ from factorgraphs.errors import Underdetermined, listing
 _LEAST_VARIANCE = 1e-20
 """As a share of the mean square of what it is the noise of."""
 _LEAST_EIGENVALUE = 1e-12
+_CELLS_AT_ONCE = 1 << 18
+"""Each row with gaps takes a matrix over the sensors."""
 
 
 class _Residuals(NamedTuple):
@@ -30,16 +32,32 @@ class _Residuals(NamedTuple):
     """The mean squares of what they are residuals of."""
 
 
-def improved(
-    model: Parameters, free: set[str], data: Sequences, inputs: Floats | None, found: Found
-) -> dict[str, Floats]:
-    """New values for the `free` parameters."""
+def with_prior(model: Parameters, found: Found) -> Floats:
+    """The initial covariance, with the states' mean squares in place of its infinite variances."""
+    _require_determined(found)
+    centre = np.atleast_2d(model.initial_mean).mean(axis=0)
+    squares = ((found.mean - centre) ** 2 + found.cov.diagonal(0, 1, 2)).sum(axis=0) / max(len(found.mean), 1)
+    return np.where(model.initial_cov == np.inf, np.diag(squares), model.initial_cov)
+
+
+def with_flat(cov: Floats, is_flat: Flags) -> Floats:
+    return np.where(is_flat | is_flat[:, None], np.diag(np.where(is_flat, np.inf, 0)), cov)
+
+
+def _require_determined(found: Found) -> None:
     if found.is_loose.any():
         names = [f"state[{j}]" for j in np.flatnonzero(np.isnan(found.mean).any(axis=0))]
         if names:
             raise Underdetermined(
                 f"The data do not determine {listing(names)}. Give a finite initial_cov.", names
             )
+
+
+def improved(
+    model: Parameters, free: set[str], data: Sequences, inputs: Floats | None, found: Found
+) -> dict[str, Floats]:
+    """New values for the `free` parameters."""
+    _require_determined(found)
     places = places_of(data)
     new: dict[str, Floats] = {}
     moves, firsts = np.flatnonzero(places[1]) - 1, np.flatnonzero(places[1] == 0)
@@ -59,7 +77,7 @@ def improved(
         residuals = _Residuals(errors, cov, cov, cov, _mean_squares(states))
         new |= _regress(model, free, INITIAL, (np.ones((len(firsts), 1)),), residuals, model.initial_root)
         if "initial_cov" in new:
-            new["initial_cov"] += np.diag(np.where(model.is_diffuse, np.inf, 0))
+            new["initial_cov"] = with_flat(new["initial_cov"], model.is_diffuse)
     return new
 
 
@@ -93,17 +111,23 @@ def _of_readings(
     whole, partial = np.flatnonzero(~is_partial), np.flatnonzero(is_partial)
     cov = _total(found.cov, rows[whole])[None] if matrix.ndim == 2 else found.cov[rows[whole]]
     parts, own = [(matrix if matrix.ndim == 2 else matrix[whole], cov)], np.zeros(noise.shape[-2:])
-    if len(partial):
-        gains, left = complete_noise(noise if noise.ndim == 2 else noise[partial], seen[partial])
-        errors[partial], own = times(gains, errors[partial]), left.sum(axis=0)
-        parts.append((gains @ (matrix if matrix.ndim == 2 else matrix[partial]), found.cov[rows[partial]]))
+    at_once = 1 + _CELLS_AT_ONCE // own.size
+    for some in (partial[first : first + at_once] for first in range(0, len(partial), at_once)):
+        gains, left = complete_noise(noise if noise.ndim == 2 else noise[some], seen[some])
+        errors[some], own = times(gains, errors[some]), own + left.sum(axis=0)
+        parts.append((gains @ (matrix if matrix.ndim == 2 else matrix[some]), found.cov[rows[some]]))
     with_states: Any = 0
     for weights, cov in parts:
         product = weights @ cov
-        own, with_states = own + (product @ weights.mT).sum(axis=0), with_states - product.sum(axis=0)
+        own, with_states = own + _summed(product, weights), with_states - product.sum(axis=0)
     return _Residuals(
         errors, own, with_states, _total(found.cov, rows), _mean_squares(np.where(seen, values, 0))
     )
+
+
+def _summed(left: Floats, right: Floats) -> Floats:
+    """The sum of left[i] right[i]', without a matrix for each i."""
+    return np.tensordot(left, np.broadcast_to(right, left.shape), ([0, 2], [0, 2]))
 
 
 def _total(matrices: Floats, rows: Ints) -> Floats:

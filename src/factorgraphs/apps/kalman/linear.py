@@ -10,14 +10,8 @@ from numpy.typing import ArrayLike
 
 from factorgraphs.apps.hmm.sequences import Sequences
 from factorgraphs.apps.kalman.forecasts import look_ahead
-from factorgraphs.apps.kalman.learning import improved
-from factorgraphs.apps.kalman.parameters import (
-    AXES,
-    Parameters,
-    picked,
-    places_of,
-    read_series,
-)
+from factorgraphs.apps.kalman.learning import improved, with_flat, with_prior
+from factorgraphs.apps.kalman.parameters import Parameters, picked, places_of, read_series
 from factorgraphs.apps.kalman.results import Estimates, Forecast, Reached, Sample
 from factorgraphs.apps.kalman.unrolling import unroll
 from factorgraphs.arrays import Floats
@@ -33,7 +27,7 @@ from factorgraphs.runtime.threads import Progress, reporter, thread_count
 
 
 class StateSpace(Parameters):
-    """A linear-Gaussian model. It never changes: `fit` returns a new one.
+    """A linear-Gaussian model. It never changes: `fit` and `replace` return a new one.
 
         x[0]     ~ N(initial_mean, initial_cov)
         x[t + 1] = transition x[t] + control u[t] + process_offset + N(0, process_cov)
@@ -163,6 +157,12 @@ class StateSpace(Parameters):
         inputs, model, converged = self._read_controls(controls, series), self, False
         history: list[float] = []
         kernels.expect_more_work()
+        # The integral over a flat prior grows without bound as the matrices lose sight of the first state.
+        is_lent = self.is_diffuse.any() and "initial_cov" in free and free & {"transition", "observation"}
+        if is_lent:
+            found, _ = self._run("smoothed", series, inputs, None, quiet)
+            _require_possible(found, series, 0)
+            model = self.replace(initial_cov=with_prior(self, found))
         with reporter(progress) as report:
             for iteration in range(iterations):
                 found, _ = model._run("lagged", series, inputs, None, quiet)
@@ -170,12 +170,13 @@ class StateSpace(Parameters):
                 history.append(float(found.log_likelihood.sum()))
                 if converged := bool(iteration and tolerance and history[-1] - history[-2] < tolerance):
                     break
-                given = {name: getattr(model, name) for name in AXES}
-                model = StateSpace(**given | improved(model, free, series, inputs, found))
+                model = model.replace(**improved(model, free, series, inputs, found))
                 del found
                 report(min((iteration + 1) / iterations, 0.99))
             report(1.0)
-        model.history, model.converged = tuple(history), converged
+        if is_lent:
+            model = model.replace(initial_cov=with_flat(model.initial_cov, self.is_diffuse))
+        vars(model).update(history=tuple(history), converged=converged)
         return model
 
     def to_graph(
@@ -191,7 +192,8 @@ class StateSpace(Parameters):
         return unroll(self, data, drift)
 
     def __repr__(self) -> str:
-        return "<StateSpace with {1:,} states and {0:,} sensors>".format(*self.observation.shape[-2:])
+        m, n = self.observation.shape[-2:]
+        return f"<StateSpace with {n:,} state{'s' * (n > 1)} and {m:,} sensor{'s' * (m > 1)}>"
 
     @cached_property
     def _system(self) -> System:
@@ -246,9 +248,12 @@ class StateSpace(Parameters):
         if after is None:
             return 0
         wanted = (count, self.transition.shape[-1])
-        if not isinstance(after, Estimates) or after.reached.belief.mean.shape != wanted:
+        if type(after) is not Estimates:
+            raise ModelError("To go on, this needs the result of a StateSpace's filter or smooth.")
+        if (shape := after.reached.belief.mean.shape) != wanted:
             raise ModelError(
-                f"To go on, this needs the estimates for {count:,} series of {wanted[1]} states."
+                f"To go on, this needs the estimates for {count:,} series of {wanted[1]} states, not "
+                f"{shape[0]:,} of {shape[1]}. One step of many series has shape (series, 1, sensors)."
             )
         steps = after.reached.steps.tolist() or [0]
         if min(steps) != max(steps) and (self.varies_in_time or not min(steps)):

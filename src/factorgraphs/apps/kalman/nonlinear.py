@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from factorgraphs.apps.kalman.approximations import Approximate, Method
-from factorgraphs.apps.kalman.parameters import read_parameter
+from factorgraphs.apps.kalman.parameters import Frozen, read_parameter
 from factorgraphs.apps.kalman.queries import Parts, Query, flag_angles
 from factorgraphs.apps.kalman.results import Forecast, Moments
 from factorgraphs.arrays import Floats
@@ -28,7 +28,7 @@ from factorgraphs.runtime import limits
 from factorgraphs.runtime.threads import Progress
 
 
-class Nonlinear:
+class Nonlinear(Frozen):
     """A model of one series. It needs no derivatives.
 
         x[0]     ~ N(initial_mean, initial_cov)
@@ -81,6 +81,20 @@ class Nonlinear:
             state_angles=flag_angles(_listed(state_angles), n, "state_angles"),
             observation_angles=_listed(observation_angles),
         )
+        self._is_built = True
+
+    def replace(self, **changes: Any) -> "Nonlinear":
+        """A new model, with these arguments in place of its own."""
+        parts = self._parts
+        given: dict[str, Any] = parts.functions | {
+            "process_cov": self.process_cov,
+            "observation_cov": parts.observation_cov if "observation" in parts.functions else None,
+            "initial_mean": parts.mean[0] if parts.is_scalar else parts.mean,
+            "initial_cov": self.initial_cov,
+            "state_angles": np.flatnonzero(parts.state_angles).tolist(),
+            "observation_angles": parts.observation_angles,
+        }
+        return Nonlinear(**given | changes)
 
     def filter(
         self,
@@ -158,6 +172,8 @@ class Nonlinear:
                 f"A graph needs functions that can be traced, and {(reads if moves.formula else moves).name} "
                 "cannot. Write it with NumPy's functions, and np.where in place of if."
             )
+        turns = guess[0] - self.initial_mean  # The prior does not wrap, so start the angles beside its mean.
+        guess -= np.where(moves.angles, turns - wrap(turns), 0)
         expected = np.stack(
             np.broadcast_arrays(*reads.formula([*guess.T, *reads.data.T]), guess[:, 0])[:-1], 1
         )

@@ -1,6 +1,6 @@
 """Reading a model's matrices and a user's series."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,7 +20,25 @@ AXES = {name: 1 if name.endswith(("offset", "mean")) else 2 for name in MOVING +
 """How many axes each parameter has of its own."""
 
 
-class Parameters:
+class Frozen:
+    """A model keeps what it derives from its parameters, so a later assignment would have no effect."""
+
+    _is_built = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._is_built:
+            raise ModelError(f"A model never changes, so {name} cannot be set. replace(...) gives a new one.")
+        super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Copies of arrays come back writable."""
+        vars(self).update(state)
+        for name in AXES.keys() & state.keys():
+            if state[name] is not None:
+                state[name].flags.writeable = False
+
+
+class Parameters(Frozen):
     """Those of a `StateSpace` as read-only arrays, with the roots of the covariances."""
 
     def __init__(
@@ -31,7 +49,7 @@ class Parameters:
         process_cov: ArrayLike,
         observation_cov: ArrayLike,
         initial_mean: ArrayLike = 0.0,
-        initial_cov: ArrayLike = np.inf,
+        initial_cov: ArrayLike | None = None,
         control: ArrayLike | None = None,
         process_offset: ArrayLike | None = None,
         observation_offset: ArrayLike | None = None,
@@ -45,7 +63,11 @@ class Parameters:
         self.process_cov = read_parameter(process_cov, "process_cov", (n, n))
         self.observation_cov = read_parameter(observation_cov, "observation_cov", (m, m))
         self.initial_mean = read_parameter(initial_mean, "initial_mean", (n,), 1)
-        self.initial_cov = read_parameter(initial_cov, "initial_cov", (n, n), 1)
+        if initial_cov is None and self.initial_mean.any():
+            raise ModelError("initial_mean needs an initial_cov. The default is no prior, which has no mean.")
+        self.initial_cov = read_parameter(
+            np.inf if initial_cov is None else initial_cov, "initial_cov", (n, n), 1
+        )
         self.offset = read_parameter(0 if process_offset is None else process_offset, "process_offset", (n,))
         self.bias = read_parameter(
             0 if observation_offset is None else observation_offset, "observation_offset", (m,)
@@ -76,6 +98,11 @@ class Parameters:
             if (entries := (1, 1, *lead)[-2:]) != (1, 1):
                 self._entries[name] = entries
         self.varies_in_time = any(steps != 1 for _, steps in self._entries.values())
+        self._is_built = True
+
+    def replace(self, **changes: Any) -> Self:
+        """A new model, with these parameters in place of its own."""
+        return type(self)(**{name: getattr(self, name) for name in AXES} | changes)
 
     def require_entries(self, series: int, steps: int) -> None:
         """The move out of the last step is not made yet."""
@@ -121,6 +148,10 @@ def read_parameter(given: Any, name: str, own: tuple[int, ...], leading: int = 2
 
 def read_series(data: Any, width: int, name: str) -> Sequences:
     """Rows of so many components, with NaN for those missing. A single component needs no axis."""
+    if isinstance(data, list | tuple) and data and layout_of(data[0]):
+        columns = {tuple(getattr(each, "columns", data[0].columns)) for each in data}
+        if len(columns) > len(set(map(frozenset, columns))):
+            raise ModelError(f"The frames of {name} are read by position, but their columns differ in order.")
     has_axis = width > 1 or _ends_in_one(data)
     found = read_sequences(data, int(has_axis), lambda values: read_values(values, name))
     values = with_width(found.values, width, "components") if has_axis else found.values[:, None]

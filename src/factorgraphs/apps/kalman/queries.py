@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import filterfalse, islice
 from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
@@ -19,6 +20,7 @@ from factorgraphs.engines.chains.nonlinear.swarm import Swarm, Swarmed
 from factorgraphs.errors import ImpossibleEvidence, ModelError
 from factorgraphs.inference.plan import Seed, _generator
 from factorgraphs.model.motions import wrap
+from factorgraphs.model.states import is_missing
 from factorgraphs.runtime import kernels
 from factorgraphs.runtime.threads import Progress, reporter
 
@@ -153,6 +155,12 @@ class Query:
         self, method: Extended | Unscented, wanted: Wanted, report: Report
     ) -> tuple[Approximate, Moments | None]:
         series, lead, readings = self.series, self._lead, None
+        for function in series.transition, series.observation:
+            if len(series.observed) > 1 and function.is_random():
+                raise ModelError(
+                    f"{function.name} gives different results for the same arguments. Leave the noise out of "
+                    "it, and give its covariance."
+                )
         found = linearise(
             series, method.rule(len(series.mean)), wanted != "filtered", wanted == "forecast", report
         )
@@ -229,7 +237,7 @@ def _wrapped(values: Floats, angles: Flags) -> Floats:
 def _read_rows(given: Any, name: str, width: int | None) -> tuple[Floats, bool]:
     """One series, and whether it came without an axis for components."""
     if isinstance(given, list | tuple):
-        shape = (len(given), *max((np.shape(row) for row in given[:100]), default=()))
+        shape = (len(given), *max(map(np.shape, islice(filterfalse(is_missing, given), 100)), default=()))
     else:
         shape = np.shape(given)
     if len(shape) in (1, 2):

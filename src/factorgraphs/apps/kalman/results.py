@@ -4,7 +4,7 @@ For one series, arrays lead with its steps. For many, they gain a leading axis i
 array, and are lists if those came as a list.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ class Reached(NamedTuple):
     """What the last row of controls adds to the next state."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Moments:
     """A normal vector for each step. A component that is not determined has mean NaN and variance inf."""
 
@@ -43,17 +43,22 @@ class Moments:
             return [function(each.diagonal(0, -2, -1)) for each in self.cov]
         return function(self.cov.diagonal(0, -2, -1))
 
+    def __repr__(self) -> str:
+        is_list = isinstance(self.mean, list)
+        size = f"{len(self.mean):,} series" if is_list else f"means of shape {self.mean.shape}"
+        return f"<{type(self).__name__} with {size}>"
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Estimates(Moments):
     """The state at each step. Pass it as `after=` to go on with later observations."""
 
     log_likelihood: Any
     """Of all the observations so far, those of `after=` included."""
-    reached: Reached = field(repr=False)
+    reached: Reached
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Forecast(Moments):
     """The coming states, and what the sensors will read."""
 

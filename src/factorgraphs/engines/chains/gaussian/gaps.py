@@ -4,6 +4,8 @@ import numpy as np
 
 from factorgraphs.arrays import Flags, Floats
 
+_DEFINITE = 1e-10
+
 
 def times(matrix: Floats, vectors: Floats) -> Floats:
     """One matrix, or one for each, times each vector."""
@@ -26,7 +28,10 @@ def complete_noise(cov: Floats, seen: Flags) -> tuple[Floats, Floats]:
     if np.count_nonzero(cov) > np.count_nonzero(scales):
         weights = seen / np.where(scales > 0, scales, np.inf)
         both = weights[:, None] * weights[..., None]
-        inverse = np.linalg.pinv(cov * both, 1e-14, hermitian=True) * both
+        if cov.ndim == 2 and (np.linalg.eigvalsh(cov) > _DEFINITE * cov.diagonal().max()).all():
+            inverse = np.linalg.inv(cov * both + identity * ~seen[:, None]) * both  # Several times quicker.
+        else:
+            inverse = np.linalg.pinv(cov * both, 1e-14, hermitian=True) * both
         gains = np.where(seen[..., None], gains, cov @ inverse)
     rest = identity - gains
     return gains[which], (rest @ cov @ rest.swapaxes(-1, -2))[which]

@@ -59,7 +59,7 @@ class Function:
         offset: int,
     ) -> None:
         self.name, self.call, self.data, self.angles, self._offset = name, call, data, angles, offset
-        self._size = probes.shape[1]
+        self._size, self._probes = probes.shape[1], probes
         self.formula: Formula | None = None
         with contextlib.suppress(Exception), np.errstate(all="ignore"):
             formula = trace(call, (Form((self._size,)), Form(data.shape[1:])))[0]
@@ -78,8 +78,19 @@ class Function:
         except (TypeError, ValueError):
             values = np.empty(0)
         if len(values) != (length := len(self.angles)):
-            raise ModelError(f"{self.name} must return {length} number{'s' * (length > 1)}, not {result!r}.")
+            why = ", one for each column of the observations" * (self.name == "observation")
+            raise ModelError(
+                f"{self.name} must return {length} number{'s' * (length > 1)}{why}, not {result!r}."
+            )
         return values
+
+    def is_random(self) -> bool:
+        """One that was traced has passed a like check. One that fails here will say so where it is needed."""
+        with contextlib.suppress(Exception):
+            if not self.formula:
+                first, second = (self.at(-1, self._probes[:1]) for _ in range(2))
+                return not np.allclose(first, second, rtol=1e-9, atol=0, equal_nan=True)
+        return False
 
     def taped(self, count: int, with_slopes: bool = False) -> Taped:
         tape = _tape(self.formula or Formula((), ()), self._size, self.data.shape[1], with_slopes)
