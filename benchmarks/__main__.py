@@ -1,11 +1,26 @@
 import argparse
 
-from benchmarks import approximate, discrete, dynamic, hybrid, kalman, loopy, markov, nonlinear, online
+from benchmarks import (
+    approximate,
+    collapsed,
+    continuous,
+    densities,
+    discrete,
+    dynamic,
+    hybrid,
+    kalman,
+    loopy,
+    markov,
+    nonlinear,
+    online,
+    switching,
+)
 from tests import shared
 
 BENCHMARKS = discrete.BENCHMARKS | hybrid.BENCHMARKS | loopy.BENCHMARKS | approximate.BENCHMARKS
 BENCHMARKS |= nonlinear.BENCHMARKS | markov.BENCHMARKS | kalman.BENCHMARKS | dynamic.BENCHMARKS
-BENCHMARKS |= online.BENCHMARKS
+BENCHMARKS |= online.BENCHMARKS | continuous.BENCHMARKS | switching.BENCHMARKS
+BENCHMARKS |= collapsed.BENCHMARKS | densities.BENCHMARKS
 
 parser = argparse.ArgumentParser(
     prog="python -m benchmarks", description="Time factorgraphs beside its peers."

@@ -6,12 +6,13 @@ from typing import Any, Generic, NamedTuple, NoReturn, Self, TypeVar
 
 import numpy as np
 
-from factorgraphs.arrays import Codes, Flags, Floats
+from factorgraphs.arrays import Codes, Flags, Floats, Ints
 from factorgraphs.engines.terms import Flat
 from factorgraphs.errors import ModelError
 from factorgraphs.model.accounts import Account
 from factorgraphs.model.approximations import Approximation
 from factorgraphs.model.evidence import Evidence
+from factorgraphs.model.factors import Factor
 from factorgraphs.model.lowering import Lowered, lower
 from factorgraphs.model.snapshot import Snapshot
 from factorgraphs.runtime.budget import Budget
@@ -35,7 +36,7 @@ class Request(NamedTuple):
 
 @dataclass
 class Estimate:
-    """Marginals, with the states of all variables end to end. Several rows add a last axis to everything."""
+    """The marginals of all variables end to end, as in `Catalog.lengths`. Several rows add a last axis."""
 
     probs: Any
     log_z: Any
@@ -43,6 +44,8 @@ class Estimate:
     account: Account = field(default_factory=Account)
     errors: Floats | None = None
     messages: Floats | None = None
+    source: Any = None
+    """With real variables: whichever methods of a posterior's `Source` it has, for this one case."""
 
     @classmethod
     def impossible(cls) -> Self:
@@ -57,6 +60,8 @@ class Found:
     score: float
     bound: float = math.inf
     account: Account = field(default_factory=Account)
+    values: Floats | None = None
+    """For each column of the real variables."""
 
     @property
     def is_proved(self) -> bool:
@@ -65,7 +70,7 @@ class Found:
     def or_better(self, other: "Found") -> "Found":
         """The better assignment, with the tighter bound."""
         best = other if other.score > self.score else self
-        return Found(best.states, best.score, min(self.bound, other.bound), best.account)
+        return Found(best.states, best.score, min(self.bound, other.bound), best.account, best.values)
 
 
 @dataclass
@@ -74,6 +79,36 @@ class Drawn:
     """Shaped `(variables, draws)`."""
     weights: Floats | None
     account: Account
+    values: Floats | None = None
+    """Shaped `(columns, draws)`."""
+
+
+@dataclass
+class Sources:
+    """Answers a posterior's later questions from those of its rows. An impossible row has None."""
+
+    cases: list[Any]
+    method: str
+
+    def _each(self, name: str, what: str, *arguments: Any) -> list[Any]:
+        if not (answers := [getattr(case, name, None) for case in self.cases]) or not any(answers):
+            raise ModelError(f"A posterior by {self.method} has no {what} on this graph.")
+        found = [answer(*arguments) if answer else None for answer in answers]
+        like = next(each for each in found if each is not None)
+        return [like * np.nan if each is None else each for each in found]
+
+    def joints(self, scopes: Ints) -> Floats:
+        return np.hstack(self._each("joints", "joints or components", scopes))
+
+    def switches(self, variable: int) -> Ints:
+        found = [case.switches(variable) for case in self.cases if hasattr(case, "switches")]
+        return np.unique(np.concatenate([np.empty(0, np.int64), *found]))
+
+    def message(self, factor: Factor, axis: int, to_factor: bool) -> Floats:
+        return np.concatenate(self._each("message", "messages", factor, axis, to_factor))
+
+    def belief(self, factor: Factor) -> Floats:
+        return np.concatenate(self._each("belief", "beliefs of factors", factor))
 
 
 def slack(value: float) -> float:

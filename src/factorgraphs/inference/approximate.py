@@ -10,18 +10,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from factorgraphs.arrays import Flags, Floats, spans
-from factorgraphs.engines.composite.anytime import Opportunist
+from factorgraphs.arrays import Flags, Floats, spans, starts
 from factorgraphs.engines.composite.polish import find_mode
-from factorgraphs.engines.composite.product import ProductOfMarginals
-from factorgraphs.engines.composite.search import Searcher
-from factorgraphs.engines.estimates import Approximator, Drawn, Estimate, Found, Request
-from factorgraphs.engines.minibuckets.methods import JoinGraphs, MiniBuckets
+from factorgraphs.engines.estimates import Approximator, Drawn, Estimate, Found, Request, Sources
 from factorgraphs.engines.propagation.loopy import Loopy
-from factorgraphs.engines.propagation.reweighted import Reweighted
-from factorgraphs.engines.sampling.gibbs import GibbsSampler
-from factorgraphs.engines.sampling.weighted import Ancestral, Importance
-from factorgraphs.errors import ModelError
+from factorgraphs.inference.routing import engine_for
 from factorgraphs.model import approximations as methods
 from factorgraphs.model.accounts import MEASURES, Account
 from factorgraphs.model.assignments import Assigned
@@ -34,19 +27,6 @@ from factorgraphs.runtime.threads import Progress, crew, reporter, thread_count
 
 Result = TypeVar("Result")
 
-_ENGINES: dict[type, type[Approximator[Any]]] = {
-    methods.Anytime: Opportunist,
-    methods.BeliefPropagation: Loopy,
-    methods.BranchAndBound: Searcher,
-    methods.ForwardSampling: Ancestral,
-    methods.Gibbs: GibbsSampler,
-    methods.ImportanceSampling: Importance,
-    methods.JoinGraph: JoinGraphs,
-    methods.LikelihoodWeighting: Ancestral,
-    methods.MeanField: ProductOfMarginals,
-    methods.MiniBucket: MiniBuckets,
-    methods.TreeReweighted: Reweighted,
-}
 _LEAST_GRACE = 2e-3
 """About what any row costs, so a small graph is still solved exactly."""
 _REFUTER = methods.BeliefPropagation(schedule="sequential", damping=0, max_iterations=20)
@@ -73,8 +53,11 @@ class Approximate:
 
     @property
     def engine(self) -> Approximator[Any]:
-        kind = next(_ENGINES[base] for base in type(self.method).__mro__ if base in _ENGINES)
-        return kind(self.snapshot, self.method)
+        return engine_for(self.snapshot, self.method)(self.snapshot, self.method)
+
+    @property
+    def is_real(self) -> bool:
+        return self.snapshot.catalog.column_count > 0
 
     def _over_rows(
         self, evidence: Evidence, needed: Flags, solve: Callable[[Request], Result], in_chunks: bool = False
@@ -117,9 +100,9 @@ class Approximate:
     def marginals(self, evidence: Evidence, targets: Selection, start: Floats | None = None) -> Estimate:
         """Those of the targets alone."""
         engine, rows = self.engine, evidence.rows
-        flat, needed = engine.flat(), np.zeros(self.snapshot.catalog.count, bool)
+        lengths, needed = self.snapshot.catalog.lengths(), np.zeros(self.snapshot.catalog.count, bool)
         needed[targets.ids] = True
-        states = spans(flat.state_start[targets.ids], flat.sizes[targets.ids])
+        states = spans(starts(lengths)[targets.ids], lengths[targets.ids])
         limits.require(24.0 * rows * len(states), f"The answer for {rows:,} rows")
 
         def chosen(array: Floats | None) -> Floats | None:
@@ -146,12 +129,14 @@ class Approximate:
             self._account(evidence, [(chunk, estimate.account) for chunk, estimate in parts]),
             errors,
             parts[0][1].messages if parts else None,
+            Sources([estimate.source for _, estimate in parts], self.method.name) if self.is_real else None,
         )
 
     def mode(self, evidence: Evidence) -> tuple[Assigned, Floats, Floats, Account]:
         """With the scores, and the bounds on any score. A bound that proves its score best equals it."""
         count = self.snapshot.catalog.count
-        parts = self._over_rows(evidence, np.ones(count, bool), partial(find_mode, self.engine))
+        find = self.engine.mode if self.is_real else partial(find_mode, self.engine)
+        parts = self._over_rows(evidence, np.ones(count, bool), find)
         found: list[Found] = [each for _, each in parts]
         for each in found:
             each.account.exact = each.is_proved
@@ -161,8 +146,11 @@ class Approximate:
             np.array([each.is_proved for each in found], bool),
         )
         bounds = np.where(proved, scores, [each.bound for each in found])
+        values = np.full((self.snapshot.catalog.column_count, len(found)), np.nan)
+        for row, each in enumerate(found):
+            values[:, row] = np.nan if each.values is None else each.values
         return (
-            Assigned.of(states),
+            Assigned(states, values),
             scores,
             bounds,
             self._account(evidence, [(chunk, each.account) for chunk, each in parts]),
@@ -171,20 +159,25 @@ class Approximate:
     def sample(self, draws: int, evidence: Evidence) -> tuple[Assigned, Floats | None, Floats, Account]:
         """With the weights if there are any, and a log that is -inf for the impossible rows."""
         count, engine = self.snapshot.catalog.count, self.engine
-        limits.require(12.0 * count * evidence.rows * draws, f"{draws:,} samples")
+        columns = self.snapshot.catalog.column_count
+        limits.require((12.0 * count + 16 * columns) * evidence.rows * draws, f"{draws:,} samples")
         parts = self._over_rows(evidence, np.ones(count, bool), lambda request: engine.sample(draws, request))
         states, logs = np.zeros((count, evidence.rows, draws), np.int32), np.full(evidence.rows, -np.inf)
         weights = np.full((evidence.rows, draws), 1 / max(draws, 1))
         possible: list[tuple[slice, Drawn]] = [(chunk, drawn) for chunk, drawn in parts if drawn]
+        values = np.full((columns, evidence.rows, draws), np.nan)
         for chunk, drawn in possible:
+            values[:, chunk.start] = np.nan if drawn.values is None else drawn.values
             states[:, chunk.start], logs[chunk] = drawn.states[:count], 0
             weights[chunk] = weights[chunk] if drawn.weights is None else drawn.weights
         account = self._account(evidence, [(chunk, drawn.account) for chunk, drawn in possible])
         is_weighted = any(drawn.weights is not None for _, drawn in possible)
-        return Assigned.of(states), weights if is_weighted else None, logs, account
+        return Assigned(states, values), weights if is_weighted else None, logs, account
 
     def refute(self, case: Evidence) -> Floats:
         """-inf if propagating the hard zeros shows a case to be impossible."""
+        if self.is_real:
+            return np.zeros(1)
         request = Request(case, np.empty(0, bool), Budget(), np.random.SeedSequence(0))
         return np.asarray(Loopy(self.snapshot, _REFUTER).marginals(request).log_z)
 
@@ -197,7 +190,7 @@ class Approximate:
                 column = column.astype(kind)
             return column if column is None or evidence.layout else column.item()
 
-        kinds = {"exact": bool, "converged": bool, "iterations": int}
+        kinds = {"exact": bool, "converged": bool, "iterations": int, "skipped": int}
         found = {
             name: measure(attrgetter(name), kinds.get(name, float))
             for name in MEASURES
@@ -221,11 +214,3 @@ def _column(
     for chunk, value in values:
         column[..., chunk] = value  # type: ignore[index]
     return column
-
-
-def require_discrete(snapshot: Snapshot, method: methods.Approximation) -> None:
-    if snapshot.catalog.column_count:
-        raise ModelError(
-            f"{type(method).__name__} takes discrete graphs, and this one has real variables. "
-            "Use an exact method."
-        )

@@ -18,7 +18,7 @@ from factorgraphs.engines.hybrid.exact import HybridEngine
 from factorgraphs.engines.hybrid.parts import Parts
 from factorgraphs.engines.nonlinear.linear import LARGE, is_plainly_linear
 from factorgraphs.errors import ModelError
-from factorgraphs.inference.approximate import Approximate, require_discrete
+from factorgraphs.inference.approximate import Approximate
 from factorgraphs.inference.beliefs import START_RULE, Afterwards
 from factorgraphs.inference.conflicts import impossible_evidence
 from factorgraphs.inference.exact import (
@@ -31,6 +31,7 @@ from factorgraphs.inference.exact import (
 )
 from factorgraphs.inference.messages import Message, list_messages
 from factorgraphs.inference.nonlinear import Nonlinear, outline
+from factorgraphs.inference.routing import default_method, engine_for
 from factorgraphs.model.approximations import Approximation
 from factorgraphs.model.assignments import Samples, Solution
 from factorgraphs.model.evidence import Evidence
@@ -82,7 +83,7 @@ class Plan:
         if not isinstance(graph, FactorGraph):
             raise ModelError(f"Inference takes a FactorGraph, not {type(graph).__name__}.")
         self._snapshot = snapshot = graph.snapshot()
-        self.method = as_method(method)
+        self.method = default_method(snapshot) if method is None else as_method(method)
         self._catalog = catalog = snapshot.catalog
         self._max_memory = limits.parse_bytes(max_memory)
         self._everything = snapshot.derived.get(Selection, lambda: Selection(catalog, None))
@@ -90,17 +91,15 @@ class Plan:
         self._observed = (
             NO_IDS if observed is None else wholly_observed(catalog, getattr(observed, "columns", observed))
         )
-        if snapshot.is_nonlinear and method is None:
-            self.method = Laplace()
         self._is_large = False
         self._is_nonlinear = isinstance(self.method, Laplace | Optimiser)
-        if snapshot.is_nonlinear and not self._is_nonlinear:
+        if snapshot.is_nonlinear and isinstance(self.method, Elimination):
             raise ModelError(
                 f"{type(self.method).__name__} cannot take nonlinear factors or manifolds. Use Laplace, "
                 "LevenbergMarquardt, GaussNewton or Dogleg."
             )
         if isinstance(self.method, Approximation):
-            require_discrete(snapshot, self.method)
+            engine_for(snapshot, self.method)
         elif not self._is_nonlinear:
             self._engine  # A bad order is refused now.  # noqa: B018
             self._is_large = catalog.column_count > LARGE and self.method == JunctionTree()
@@ -175,7 +174,7 @@ class Plan:
             impossible := self._check(evidence, np.nan_to_num(log_z, neginf=-np.inf), on_impossible)
         ) is not None:
             found.probs[:, impossible] = np.nan
-        source = Afterwards(query, evidence, found.messages)
+        source = found.source or Afterwards(query, evidence, found.messages)
         return Posterior(
             self._targets, found.probs, found.log_z, found.account, evidence.layout, source, found.errors
         )

@@ -18,6 +18,8 @@ class Account:
     iterations: Any = None
     residual: Any = None
     """How much the last iteration would have changed things, had it not been damped."""
+    skipped: Any = None
+    """How many updates were left out because they could not be normalised."""
     log_evidence_bounds: Any = None
     """A lower and an upper bound, either of which may be infinite."""
     log_evidence_error: Any = None

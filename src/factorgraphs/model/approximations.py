@@ -37,7 +37,7 @@ class Options:
 
 @dataclass(frozen=True, kw_only=True)
 class Approximation(Options):
-    """A method for discrete graphs that are too wide to solve exactly."""
+    """A method for graphs that are too wide to solve exactly, or that have no exact method."""
 
 
 def _broken_rule(name: str, value: Any) -> str | None:

@@ -208,6 +208,10 @@ class Catalog:
             return np.zeros(self.count, np.int64)
         return self._for_each([v.declaration.reals.freedom if v.is_real else 0 for v in self.variables()])
 
+    def lengths(self) -> Ints:
+        """How many numbers each marginal has: its probabilities, or a weight, a mean and a covariance."""
+        return self.cardinalities() + self.dimensions() + self.freedoms() ** 2
+
     def column_owners(self) -> Ints:
         """The variable of each column."""
         return np.arange(self.count).repeat(self.dimensions())

@@ -34,8 +34,7 @@ class Selection:
             self.ids = listed[np.sort(np.unique(listed, return_index=True)[1])]
         self._is_everything = keys is None
         self._start = np.full(catalog.count, -1)
-        lengths = catalog.cardinalities() + catalog.dimensions() + catalog.freedoms() ** 2
-        self._start[self.ids] = starts(lengths[self.ids])[:-1]
+        self._start[self.ids] = starts(catalog.lengths()[self.ids])[:-1]
         self.located: dict[object, tuple[Variable, slice | Ints]] = {}
         """What `locate` has found for single variables."""
 

@@ -1,0 +1,54 @@
+"""Which engine runs an approximate method on each family of graphs. It is imported on first use."""
+
+from importlib import import_module
+from typing import Any
+
+from factorgraphs.engines.estimates import Approximator
+from factorgraphs.errors import ModelError, listing
+from factorgraphs.model import approximations as methods
+from factorgraphs.model.methods import JunctionTree, Method
+from factorgraphs.model.optimisers import Laplace
+from factorgraphs.model.snapshot import Snapshot
+
+_ENGINES: dict[str, dict[type, str]] = {
+    "discrete": {
+        methods.Anytime: "composite.anytime.Opportunist",
+        methods.BeliefPropagation: "propagation.loopy.Loopy",
+        methods.BranchAndBound: "composite.search.Searcher",
+        methods.ForwardSampling: "sampling.weighted.Ancestral",
+        methods.Gibbs: "sampling.gibbs.GibbsSampler",
+        methods.ImportanceSampling: "sampling.weighted.Importance",
+        methods.JoinGraph: "minibuckets.methods.JoinGraphs",
+        methods.LikelihoodWeighting: "sampling.weighted.Ancestral",
+        methods.MeanField: "composite.product.ProductOfMarginals",
+        methods.MiniBucket: "minibuckets.methods.MiniBuckets",
+        methods.TreeReweighted: "propagation.reweighted.Reweighted",
+    },
+    "Gaussian": {},
+    "hybrid": {},
+    "nonlinear": {},
+}
+
+
+def family_of(snapshot: Snapshot) -> str:
+    if not snapshot.catalog.column_count:
+        return "discrete"
+    if snapshot.is_nonlinear:
+        return "nonlinear"
+    return "Gaussian" if all(variable.is_real for variable in snapshot.catalog.variables()) else "hybrid"
+
+
+def default_method(snapshot: Snapshot) -> Method:
+    return Laplace() if snapshot.is_nonlinear else JunctionTree()
+
+
+def engine_for(snapshot: Snapshot, method: methods.Approximation) -> type[Approximator[Any]]:
+    family = snapshot.derived.get(family_of, lambda: family_of(snapshot))
+    engines = _ENGINES["hybrid"] | _ENGINES[family] if family == "Gaussian" else _ENGINES[family]
+    if not (path := next((engines[base] for base in type(method).__mro__ if base in engines), None)):
+        others = dict.fromkeys(kind.__name__ for kind in (type(default_method(snapshot)), *engines))
+        raise ModelError(
+            f"{type(method).__name__} does not take a {family} graph. Use {listing(others, 20)}."
+        )
+    module, _, name = path.rpartition(".")
+    return getattr(import_module(f"factorgraphs.engines.{module}"), name)  # type: ignore[no-any-return]
