@@ -131,6 +131,15 @@ class JoinGraph(Iterative):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ExpectationPropagation(Iterative):
+    """Messages that keep only the means and covariances of real variables, matched factor by factor."""
+
+    name = "expectation-propagation"
+    damping: float = 0.3
+    max_iterations: int = 200
+
+
+@dataclass(frozen=True, kw_only=True)
 class Timed(Approximation):
     seconds: float = 10.0
     """For the whole call, not counting the time to compile kernels."""
@@ -200,6 +209,7 @@ APPROXIMATIONS = (
     MeanField,
     MiniBucket,
     JoinGraph,
+    ExpectationPropagation,
     BranchAndBound,
     ForwardSampling,
     LikelihoodWeighting,
