@@ -36,6 +36,7 @@ from factorgraphs.model.assignments import Samples, Solution
 from factorgraphs.model.automata import Automaton, Step
 from factorgraphs.model.canonical import Canonical
 from factorgraphs.model.categorical import Categorical
+from factorgraphs.model.densities import density
 from factorgraphs.model.distances import Potts, TruncatedLinear, TruncatedQuadratic
 from factorgraphs.model.dynamic import DynamicGraph
 from factorgraphs.model.evidence import Likelihood
@@ -144,6 +145,7 @@ __all__ = [
     "Underdetermined",
     "Variable",
     "Vector",
+    "density",
     "examples",
     "infer",
     "k_best",

@@ -31,7 +31,7 @@ from factorgraphs.inference.exact import (
 )
 from factorgraphs.inference.messages import Message, list_messages
 from factorgraphs.inference.nonlinear import Nonlinear, outline
-from factorgraphs.inference.routing import default_method, engine_for
+from factorgraphs.inference.routing import default_method, engine_for, needs_approximator
 from factorgraphs.model.approximations import Approximation
 from factorgraphs.model.assignments import Samples, Solution
 from factorgraphs.model.evidence import Evidence
@@ -93,13 +93,13 @@ class Plan:
         )
         self._is_large = False
         self._is_nonlinear = isinstance(self.method, Laplace | Optimiser)
-        if snapshot.is_nonlinear and isinstance(self.method, Elimination):
+        if needs_approximator(snapshot, self.method):
+            engine_for(snapshot, self.method)
+        elif snapshot.is_nonlinear and isinstance(self.method, Elimination):
             raise ModelError(
                 f"{type(self.method).__name__} cannot take nonlinear factors or manifolds. Use Laplace, "
                 "LevenbergMarquardt, GaussNewton or Dogleg."
             )
-        if isinstance(self.method, Approximation):
-            engine_for(snapshot, self.method)
         elif not self._is_nonlinear:
             self._engine  # A bad order is refused now.  # noqa: B018
             self._is_large = catalog.column_count > LARGE and self.method == JunctionTree()

@@ -27,22 +27,32 @@ _ENGINES: dict[str, dict[type, str]] = {
     "Gaussian": {},
     "hybrid": {},
     "nonlinear": {},
+    "non-Gaussian": {},
 }
 
 
 def family_of(snapshot: Snapshot) -> str:
     if not snapshot.catalog.column_count:
         return "discrete"
+    if snapshot.has_densities:
+        return "non-Gaussian"
     if snapshot.is_nonlinear:
         return "nonlinear"
     return "Gaussian" if all(variable.is_real for variable in snapshot.catalog.variables()) else "hybrid"
 
 
 def default_method(snapshot: Snapshot) -> Method:
+    if snapshot.has_densities:
+        return methods.ExpectationPropagation()
     return Laplace() if snapshot.is_nonlinear else JunctionTree()
 
 
-def engine_for(snapshot: Snapshot, method: methods.Approximation) -> type[Approximator[Any]]:
+def needs_approximator(snapshot: Snapshot, method: Method) -> bool:
+    """Neither elimination nor the optimisers take every kind of factor."""
+    return isinstance(method, methods.Approximation) or snapshot.has_densities
+
+
+def engine_for(snapshot: Snapshot, method: Method) -> type[Approximator[Any]]:
     family = snapshot.derived.get(family_of, lambda: family_of(snapshot))
     engines = _ENGINES["hybrid"] | _ENGINES[family] if family == "Gaussian" else _ENGINES[family]
     if not (path := next((engines[base] for base in type(method).__mro__ if base in engines), None)):

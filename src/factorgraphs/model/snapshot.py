@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from factorgraphs.errors import ModelError
 from factorgraphs.model.automata import Automaton
 from factorgraphs.model.catalog import Catalog
+from factorgraphs.model.densities import Density
 from factorgraphs.model.residuals import Residual
 from factorgraphs.model.wiring import Group, directed_cycle, wire
 from factorgraphs.runtime.recent import Recent
@@ -25,7 +26,8 @@ class Snapshot:
         self.wiring = wire(groups, catalog.count)
         kinds = {type(group.factor) for group in groups}
         self.has_automata = any(issubclass(kind, Automaton) for kind in kinds)
-        self.is_nonlinear = any(issubclass(kind, Residual) for kind in kinds) or (
+        self.has_densities = Density in kinds
+        self.is_nonlinear = any(issubclass(kind, Residual | Density) for kind in kinds) or (
             catalog.column_count > 0 and any(variable.manifold for variable in catalog.variables())
         )
         self.derived = Recent()

@@ -38,6 +38,15 @@ def _arcsinh(a: Any) -> Any:
     return np.log1p(a + a * a / (1 + np.sqrt(1 + a * a)))
 
 
+def _log_gamma(a: Any) -> Any:
+    """Of a positive number, by Stirling's series at a + 12."""
+    z, series = a + 12, 0.0
+    for coefficient in (1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12):
+        series = series / (z * z) + coefficient
+    shift = np.log(math.prod((a + k) / z for k in range(12)))
+    return _where(a < 0, math.nan, (a - 0.5) * np.log(z) - z + math.log(2 * math.pi) / 2 + series / z - shift)
+
+
 _RULES: dict[str, Callable[..., Any]] = {name: partial(apply, name) for name in OPERATIONS} | {
     "power": _power,
     "float_power": _power,
@@ -64,6 +73,9 @@ _RULES: dict[str, Callable[..., Any]] = {name: partial(apply, name) for name in 
     "log10": lambda a: np.log(a) / math.log(10),
     "logaddexp": lambda a, b: _where(a < b, b + np.log1p(np.exp(a - b)), a + np.log1p(np.exp(b - a))),
     "expit": lambda a: _where(a < 0, np.exp(a) / (1 + np.exp(a)), 1 / (1 + np.exp(-a))),
+    "log_expit": lambda a: -np.logaddexp(0, -a),
+    "gammaln": _log_gamma,
+    "xlogy": lambda a, b: _where(a == 0, 0.0, a * np.log(b)),
     **dict.fromkeys(("deg2rad", "radians"), lambda a: a * (math.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda a: a * (180 / math.pi)),
     "ceil": lambda a: -np.floor(-a),

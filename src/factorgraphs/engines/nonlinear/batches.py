@@ -13,6 +13,7 @@ from factorgraphs.engines.nonlinear.lookalikes import as_between
 from factorgraphs.engines.nonlinear.programs import Kind, linearisation
 from factorgraphs.engines.nonlinear.tape import Inputs
 from factorgraphs.errors import ModelError
+from factorgraphs.model.densities import Density
 from factorgraphs.model.equations import GaussianFactor
 from factorgraphs.model.factors import Factor
 from factorgraphs.model.formulas import Formula
@@ -110,6 +111,8 @@ def as_residual(factor: Factor) -> tuple[Residual, float]:
     """With the log of any further scale."""
     if isinstance(factor, Residual):
         return factor, 0.0
+    if isinstance(factor, Density):
+        raise ModelError(f"{factor.title} is a log density, so it has no residual to minimise. Use infer.")
     if not isinstance(factor, GaussianFactor) or factor.given or not factor.reals:
         raise ModelError(f"Nonlinear methods take only real variables, which rules out {factor.title}.")
     coefficients, constants, variances, log_scale = factor.rows()
