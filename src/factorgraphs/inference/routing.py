@@ -25,7 +25,11 @@ _ENGINES: dict[str, dict[type, str]] = {
         methods.TreeReweighted: "propagation.reweighted.Reweighted",
     },
     "Gaussian": {},
-    "hybrid": {},
+    "hybrid": {
+        methods.ExpectationPropagation: "weak.methods.Expectations",
+        methods.JoinGraph: "weak.methods.JoinGraphs",
+        methods.MiniBucket: "weak.methods.MiniBuckets",
+    },
     "nonlinear": {},
     "non-Gaussian": {},
 }

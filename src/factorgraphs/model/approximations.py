@@ -118,6 +118,8 @@ class MiniBucket(Iterative):
     """Whether to tighten the bound by Hölder's inequality and iterate. If not, one table sums and the others
     maximise."""
     max_iterations: int = 20
+    strong: bool = False
+    """Whether to eliminate all real variables before any discrete one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +130,8 @@ class JoinGraph(Iterative):
     i_bound: int | None = None
     damping: float = 0.3
     max_iterations: int = 100
+    strong: bool = False
+    """Whether to eliminate all real variables before any discrete one."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,175 @@
+"""Expectation propagation, join graphs and mini-buckets: three ways to build and sweep a cluster graph."""
+
+import math
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from factorgraphs.arrays import Floats, Ints, Ragged, singletons, spans, starts
+from factorgraphs.engines.discrete.execution import Resources
+from factorgraphs.engines.estimates import Approximator, Drawn, Estimate, Found, Options, Request
+from factorgraphs.engines.gaussian.ordering import strong_tree
+from factorgraphs.engines.hybrid import planner
+from factorgraphs.engines.hybrid.exact import HybridEngine
+from factorgraphs.engines.hybrid.parts import Parts
+from factorgraphs.engines.weak.case import Case
+from factorgraphs.engines.weak.layout import Layout
+from factorgraphs.engines.weak.passing import Impossible, Passing
+from factorgraphs.errors import TooLarge
+from factorgraphs.model.accounts import Account
+from factorgraphs.model.approximations import ExpectationPropagation, JoinGraph, MiniBucket
+from factorgraphs.model.evidence import Evidence
+from factorgraphs.runtime.budget import Budget
+from factorgraphs.structure.clusters import ClusterGraph, join_graph
+from factorgraphs.structure.search import find_tree, free_search
+
+_EXACT_LANES = 4096
+_SWEEP_LANES = 2048
+"""Without an i-bound, about this many lanes are shared among the discrete variables."""
+_MOST_REALS = 16
+_FEW_REALS = 4
+
+
+@dataclass
+class Strong:
+    """The strong junction tree's answers."""
+
+    engine: HybridEngine
+    evidence: Evidence
+    max_memory: float | None
+
+    def joints(self, scopes: Ints) -> Floats:
+        queries = Ragged(np.arange(len(scopes) + 1) * scopes.shape[1], scopes.ravel())
+        return self.engine.marginals(queries).run(self.evidence, Resources(self.max_memory))[1]
+
+    def switches(self, variable: int) -> Ints:
+        return self.engine.switches(variable, self.evidence)
+
+
+class Weak(Approximator[Options], ABC):
+    """Where the strong junction tree is within the bound, nothing needs collapsing. Then the exact engine
+    runs it, since its rows hold zero variances and extreme scales, which messages cannot.
+    """
+
+    @abstractmethod
+    def is_within_bound(self, case: Case, cliques: Ragged) -> bool: ...
+
+    @abstractmethod
+    def clusters(self, case: Case) -> ClusterGraph: ...
+
+    @abstractmethod
+    def sweep(self, passing: Passing, budget: Budget) -> Account: ...
+
+    def marginals(self, request: Request) -> Estimate:
+        snapshot = self.lowered().snapshot
+        parts = snapshot.derived.get(Parts, lambda: Parts(snapshot))
+        case = Case(snapshot, parts, request.evidence, request.needed)
+        if case.is_contradictory or case.log_scale == -np.inf:
+            return Estimate.impossible()
+        targets, found = np.flatnonzero(request.needed), None
+        if self.is_within_bound(case, _strong_cliques(case)):
+            with suppress(TooLarge):
+                found = self._exactly(parts, targets, request)
+        found = found or self._by_messages(case, targets, request.budget)
+        if found.log_z == -np.inf:
+            return Estimate.impossible()
+        lengths = self.snapshot.catalog.lengths()
+        numbers, found.probs = found.probs, np.full(lengths.sum(), np.nan)
+        found.probs[spans(starts(lengths)[targets], lengths[targets])] = numbers
+        return found
+
+    def mode(self, request: Request) -> Found:
+        self._refuse("mode of a graph with real variables", "JunctionTree or Anytime")
+
+    def sample(self, count: int, request: Request) -> Drawn | None:
+        self._refuse("samples", "JunctionTree, Gibbs or ImportanceSampling")
+
+    def _exactly(self, parts: Parts, targets: Ints, request: Request) -> Estimate:
+        options, budget = planner.Options(free_search(len(parts.is_real)), True, targets[:0]), request.budget
+        engine = self.recent.get(Strong, lambda: HybridEngine(parts, options))
+        resources = Resources(budget.max_memory, budget.threads, budget.report and budget.tick)
+        log_z, numbers = engine.marginals(singletons(targets)).run(request.evidence, resources)
+        account = Account(exact=True, iterations=1, residual=0.0, skipped=0)
+        source = Strong(engine, request.evidence, budget.max_memory)
+        return Estimate(numbers[:, 0], float(log_z[0]), account, source=source)
+
+    def _by_messages(self, case: Case, targets: Ints, budget: Budget) -> Estimate:
+        graph, advice = self.clusters(case), " Lower the i_bound." * hasattr(self.method, "i_bound")
+        passing = Passing(Layout(case, graph, budget, advice), self.lowered().snapshot.catalog)
+        try:
+            account = self.sweep(passing, budget)
+            skipped = int(passing.state.skipped[0])
+            log_z, numbers = passing.answer(singletons(targets), graph.variable_homes[targets], budget)
+        except Impossible:
+            return Estimate.impossible()
+        account.skipped = int(passing.state.skipped[0])
+        account.converged = bool(account.converged and account.skipped == skipped)
+        return Estimate(numbers, log_z if math.isfinite(log_z) else None, account, source=passing)
+
+
+class Expectations(Weak[ExpectationPropagation]):
+    """No cluster has more discrete variables than a factor. On a chain, each is two steps."""
+
+    def is_within_bound(self, case: Case, cliques: Ragged) -> bool:
+        return _most_discrete(case, cliques) <= _most_discrete(case, case.links)
+
+    def clusters(self, case: Case) -> ClusterGraph:
+        reals = int((np.diff(case.links.start) - case.discrete_counts(case.links)).max(initial=0))
+        i_bound = max(_most_discrete(case, case.links), 1)
+        return join_graph(case.links, case.is_real, _order(case, False), i_bound, max(reals, _FEW_REALS))
+
+    def sweep(self, passing: Passing, budget: Budget) -> Account:
+        return passing.iterate(self.method.max_iterations, self.method.tolerance, self.method.damping, budget)
+
+
+class Bounded(Weak[Options]):
+    method: JoinGraph | MiniBucket  # type: ignore[assignment]
+
+    def is_within_bound(self, case: Case, cliques: Ragged) -> bool:
+        return _most_discrete(case, cliques) <= (self.method.i_bound or _variables_in(case, _EXACT_LANES))
+
+    def clusters(self, case: Case) -> ClusterGraph:
+        lanes = _SWEEP_LANES / max(np.count_nonzero(case.sizes > 1), 1)
+        i_bound = self.method.i_bound or max(
+            _variables_in(case, min(lanes, 64)), _most_discrete(case, case.links), 1
+        )
+        return join_graph(case.links, case.is_real, _order(case, self.method.strong), i_bound, _MOST_REALS)
+
+
+class JoinGraphs(Bounded[JoinGraph]):
+    method: JoinGraph
+
+    def sweep(self, passing: Passing, budget: Budget) -> Account:
+        return passing.iterate(self.method.max_iterations, self.method.tolerance, self.method.damping, budget)
+
+
+class MiniBuckets(Bounded[MiniBucket]):
+    def sweep(self, passing: Passing, budget: Budget) -> Account:
+        """One pass each way, so there is nothing to converge."""
+        return Account(iterations=passing.iterate(1, 0, 0, budget).iterations)
+
+
+def _most_discrete(case: Case, scopes: Ragged) -> int:
+    return int(case.discrete_counts(scopes).max(initial=0))
+
+
+def _variables_in(case: Case, lanes: float) -> int:
+    """How many discrete variables are sure to fit."""
+    return int(math.log2(lanes) / math.log2(case.sizes.max(initial=2)))
+
+
+def _strong_cliques(case: Case) -> Ragged:
+    tree = strong_tree(case.links, case.sizes, free_search(len(case.sizes)))
+    if tree.work == math.inf:
+        return Ragged(np.array([0, len(case.sizes)]), tree.order)
+    start, items = tree.separators
+    buckets = np.arange(len(start))
+    return Ragged(start + buckets, tree.order[np.insert(items, start[:-1], buckets[:-1])])
+
+
+def _order(case: Case, is_strong: bool) -> Ints:
+    order = find_tree(case.links, case.sizes, free_search(len(case.sizes)), least_tries=1, effort=0).order
+    order = order[case.hidden[order]]
+    return np.asarray(order[np.argsort(~case.is_real[order], kind="stable")] if is_strong else order)
