@@ -17,6 +17,7 @@ _OPTIONS: dict[str, tuple[type, str]] = {
     "max_entries": (int, "the most entries of any table"),
     "i_bound": (int, "the most variables of any table"),
     "weighted": (bool, "whether mini-buckets are weighted; if not, one pass each way"),
+    "strong": (bool, "whether real variables are eliminated before discrete ones"),
     "schedule": (str, "flooding, sequential or residual"),
     "damping": (float, "the weight that an old message keeps"),
     "tolerance": (float, "stop once the residual is below this"),

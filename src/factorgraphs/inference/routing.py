@@ -15,6 +15,7 @@ _ENGINES: dict[str, dict[type, str]] = {
         methods.Anytime: "composite.anytime.Opportunist",
         methods.BeliefPropagation: "propagation.loopy.Loopy",
         methods.BranchAndBound: "composite.search.Searcher",
+        methods.ExpectationPropagation: "weak.methods.Factorised",
         methods.ForwardSampling: "sampling.weighted.Ancestral",
         methods.Gibbs: "sampling.gibbs.GibbsSampler",
         methods.ImportanceSampling: "sampling.weighted.Importance",

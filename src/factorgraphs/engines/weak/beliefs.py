@@ -1,6 +1,7 @@
 """A cluster's belief: a weighted normal in each lane, and their weak marginals."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,8 @@ PROPER, IMPROPER, IMPOSSIBLE, POINT_MASS = range(4)
 FLAT = 1e-13
 """A pivot that is a smaller share of its terms is only their rounding."""
 _PARALLEL = 1e-10
+_NO_END = np.int64(-1)
+"""Numba would compile its callee once more for a literal."""
 _STRAINED = 1e6
 """Squared distances from the centre that are larger cost a weight too many digits."""
 
@@ -35,7 +38,7 @@ def block_start(port: Record, number: int) -> int:
 
 
 @leaf
-def solve_lane(net: Network, cells: Floats, work: Scratch, cluster: int, lane: int, without: int) -> int:
+def solve_lane(net: Network, cells: Floats, work: Scratch, cluster: int, lane: int, without: Any) -> int:
     """Multiply the factors and the messages, but for that at the end `without`, and integrate.
 
     `work.rest` is left with the form over the columns that are `work.kept`.
@@ -88,7 +91,7 @@ def solve_lane(net: Network, cells: Floats, work: Scratch, cluster: int, lane: i
 
 @inline
 def _absorb_factors(net: Network, work: Scratch, cluster: int, lane: int) -> tuple[float, bool]:
-    """The squared misfit at the centre, or -1 for a weight of zero. And whether an exact row was left over."""
+    """The squared misfit at the centre, or -1 for a weight of zero. And whether an exact row is left."""
     n, ports, row, centre, probe = (
         net.widths[cluster],
         net.ports,
@@ -133,7 +136,7 @@ def solve(net: Network, cells: Floats, work: Scratch, cluster: int) -> tuple[int
     """Every lane, with its log weight as a share of the whole. Also returns the log of that whole."""
     lanes, peak, total = net.lanes[cluster], -np.inf, 0.0
     for lane in range(lanes):
-        status = solve_lane(net, cells, work, cluster, lane, np.int64(-1))
+        status = solve_lane(net, cells, work, cluster, lane, _NO_END)
         if status != PROPER:
             return status, 0.0
         peak = max(peak, work.logs[lane])

@@ -14,13 +14,15 @@ from factorgraphs.engines.gaussian.ordering import strong_tree
 from factorgraphs.engines.hybrid import planner
 from factorgraphs.engines.hybrid.exact import HybridEngine
 from factorgraphs.engines.hybrid.parts import Parts
+from factorgraphs.engines.propagation.loopy import Loopy
 from factorgraphs.engines.weak.case import Case
 from factorgraphs.engines.weak.layout import Layout
 from factorgraphs.engines.weak.passing import Impossible, Passing
 from factorgraphs.errors import TooLarge
 from factorgraphs.model.accounts import Account
-from factorgraphs.model.approximations import ExpectationPropagation, JoinGraph, MiniBucket
+from factorgraphs.model.approximations import BeliefPropagation, ExpectationPropagation, JoinGraph, MiniBucket
 from factorgraphs.model.evidence import Evidence
+from factorgraphs.model.snapshot import Snapshot
 from factorgraphs.runtime.budget import Budget
 from factorgraphs.structure.clusters import ClusterGraph, join_graph
 from factorgraphs.structure.search import find_tree, free_search
@@ -131,7 +133,7 @@ class Bounded(Weak[Options]):
         return _most_discrete(case, cliques) <= (self.method.i_bound or _variables_in(case, _EXACT_LANES))
 
     def clusters(self, case: Case) -> ClusterGraph:
-        lanes = _SWEEP_LANES / max(np.count_nonzero(case.sizes > 1), 1)
+        lanes = _SWEEP_LANES / max(int((case.sizes > 1).sum()), 1)
         i_bound = self.method.i_bound or max(
             _variables_in(case, min(lanes, 64)), _most_discrete(case, case.links), 1
         )
@@ -146,9 +148,29 @@ class JoinGraphs(Bounded[JoinGraph]):
 
 
 class MiniBuckets(Bounded[MiniBucket]):
+    """The mini-buckets of a variable match its moments, with no damping. Unweighted, they pass only once."""
+
+    method: MiniBucket
+
     def sweep(self, passing: Passing, budget: Budget) -> Account:
-        """One pass each way, so there is nothing to converge."""
+        if self.method.weighted:
+            return passing.iterate(self.method.max_iterations, self.method.tolerance, 0, budget)
         return Account(iterations=passing.iterate(1, 0, 0, budget).iterations)
+
+
+class Factorised(Loopy[BeliefPropagation]):
+    """With no real variable, expectation propagation is belief propagation."""
+
+    def __init__(self, snapshot: Snapshot, method: ExpectationPropagation) -> None:
+        super().__init__(
+            snapshot,
+            BeliefPropagation(
+                schedule="sequential",
+                tolerance=method.tolerance,
+                max_iterations=method.max_iterations,
+                damping=method.damping,
+            ),
+        )
 
 
 def _most_discrete(case: Case, scopes: Ragged) -> int:

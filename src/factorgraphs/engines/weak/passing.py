@@ -53,10 +53,9 @@ class Passing:
                 senders = net.homes[np.flatnonzero(~state.is_matched) ^ 1]
                 if not state.is_proper[senders].all():
                     raise self._undetermined(senders[~state.is_proper[senders]])
-                edge = int(np.argmin(state.is_matched)) // 2
+                names = self._real_names(self.layout.graph.labels.row(int(state.is_matched.argmin()) // 2))
                 raise ModelError(
-                    f"The posterior of {self._real_names(self.layout.graph.labels.row(edge))} is singular, or "
-                    f"too nearly so to be sent as a message. {_ELSE}"
+                    f"The posterior of {names} is singular, or too nearly so to be sent as a message. {_ELSE}"
                 )
 
     def answer(self, queries: Ragged, homes: Ints, budget: Budget) -> tuple[float, Floats]:
