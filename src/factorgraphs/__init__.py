@@ -30,6 +30,7 @@ from factorgraphs.model.approximations import (
     LikelihoodWeighting,
     MeanField,
     MiniBucket,
+    Quadrature,
     TreeReweighted,
 )
 from factorgraphs.model.assignments import Samples, Solution
@@ -42,6 +43,7 @@ from factorgraphs.model.dynamic import DynamicGraph
 from factorgraphs.model.evidence import Likelihood
 from factorgraphs.model.factors import Factor, Indicator, Table
 from factorgraphs.model.graph import FactorGraph
+from factorgraphs.model.links import Logistic, Probit, Softmax
 from factorgraphs.model.logic import And, Cardinality, NoisyOr, Or, Parity
 from factorgraphs.model.losses import Cauchy, GemanMcClure, Huber, Loss
 from factorgraphs.model.manifolds import LieGroup, Manifold
@@ -113,6 +115,7 @@ __all__ = [
     "LieGroup",
     "Likelihood",
     "LikelihoodWeighting",
+    "Logistic",
     "Loss",
     "Manifold",
     "MarkovRandomField",
@@ -130,10 +133,13 @@ __all__ = [
     "Posterior",
     "Potts",
     "Prior",
+    "Probit",
     "Projection",
+    "Quadrature",
     "Range",
     "Samples",
     "Smoother",
+    "Softmax",
     "Solution",
     "SparseTable",
     "Step",

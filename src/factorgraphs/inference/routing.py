@@ -33,10 +33,13 @@ _ENGINES: dict[str, dict[type, str]] = {
     },
     "nonlinear": {},
     "non-Gaussian": {},
+    "logistic": {methods.Quadrature: "quadrature.method.Integrator"},
 }
 
 
 def family_of(snapshot: Snapshot) -> str:
+    if snapshot.has_links:
+        return "logistic"
     if not snapshot.catalog.column_count:
         return "discrete"
     if snapshot.has_densities:
@@ -47,6 +50,8 @@ def family_of(snapshot: Snapshot) -> str:
 
 
 def default_method(snapshot: Snapshot) -> Method:
+    if snapshot.has_links:
+        return methods.Quadrature()
     if snapshot.has_densities:
         return methods.ExpectationPropagation()
     return Laplace() if snapshot.is_nonlinear else JunctionTree()
@@ -54,7 +59,7 @@ def default_method(snapshot: Snapshot) -> Method:
 
 def needs_approximator(snapshot: Snapshot, method: Method) -> bool:
     """Neither elimination nor the optimisers take every kind of factor."""
-    return isinstance(method, methods.Approximation) or snapshot.has_densities
+    return isinstance(method, methods.Approximation) or snapshot.has_densities or snapshot.has_links
 
 
 def engine_for(snapshot: Snapshot, method: Method) -> type[Approximator[Any]]:

@@ -15,6 +15,7 @@ _WHOLE = {
     "max_entries": 1,
     "samples": 1,
     "chains": 2,
+    "particles": 16,
     "burn_in": 0,
     "seed": 0,
 }
@@ -144,6 +145,26 @@ class ExpectationPropagation(Iterative):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Quadrature(Approximation):
+    """For discrete children of real parents. All is exact but the integrals over their links' scores."""
+
+    name = "quadrature"
+    tolerance: float = 1e-6
+    """For the estimated relative error of each integral."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParticleBeliefPropagation(Approximation):
+    """Messages on weighted points of each real variable, for posteriors that have several modes."""
+
+    name = "particle-belief-propagation"
+    particles: int = 500
+    """For each variable."""
+    max_iterations: int = 40
+    seed: int | None = 0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Timed(Approximation):
     seconds: float = 10.0
     """For the whole call, not counting the time to compile kernels."""
@@ -214,6 +235,8 @@ APPROXIMATIONS = (
     MiniBucket,
     JoinGraph,
     ExpectationPropagation,
+    Quadrature,
+    ParticleBeliefPropagation,
     BranchAndBound,
     ForwardSampling,
     LikelihoodWeighting,

@@ -6,6 +6,7 @@ from factorgraphs.errors import ModelError
 from factorgraphs.model.automata import Automaton
 from factorgraphs.model.catalog import Catalog
 from factorgraphs.model.densities import Density
+from factorgraphs.model.links import Link
 from factorgraphs.model.residuals import Residual
 from factorgraphs.model.wiring import Group, directed_cycle, wire
 from factorgraphs.runtime.recent import Recent
@@ -26,6 +27,7 @@ class Snapshot:
         self.wiring = wire(groups, catalog.count)
         kinds = {type(group.factor) for group in groups}
         self.has_automata = any(issubclass(kind, Automaton) for kind in kinds)
+        self.has_links = any(issubclass(kind, Link) for kind in kinds)
         self.has_densities = Density in kinds
         self.is_nonlinear = any(issubclass(kind, Residual | Density) for kind in kinds) or (
             catalog.column_count > 0 and any(variable.manifold for variable in catalog.variables())

@@ -1,0 +1,1 @@
+"""Discrete children of real parents: exact inference, and quadrature along what the links turn on."""
