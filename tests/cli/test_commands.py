@@ -8,6 +8,7 @@ import pytest
 import factorgraphs as fg
 from factorgraphs.cli import main
 from factorgraphs.cli.tuning import METHODS
+from factorgraphs.model.approximations import ONLY_FOR_REALS
 from tests import oracle, shared
 
 
@@ -135,7 +136,7 @@ def test_real_variables(capsys, tmp_path):
     assert "takes a number" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name, kind in METHODS.items() if kind not in ONLY_FOR_REALS])
 def test_every_method(run, method):
     if method != "branch-and-bound":
         report = run("infer", "example:asia", "-e", "xray=yes", "--method", method, "--json")

@@ -23,6 +23,7 @@ _OPTIONS: dict[str, tuple[type, str]] = {
     "tolerance": (float, "stop once the residual is below this"),
     "max_iterations": (int, "stop after so many iterations"),
     "samples": (int, "how many to draw"),
+    "particles": (int, "how many points stand for each variable"),
     "chains": (int, "how many chains share the samples"),
     "burn_in": (int, "the sweeps that each chain discards"),
     "seed": (int, "makes the random choices repeatable"),

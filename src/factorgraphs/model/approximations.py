@@ -235,11 +235,10 @@ APPROXIMATIONS = (
     MiniBucket,
     JoinGraph,
     ExpectationPropagation,
-    Quadrature,
-    ParticleBeliefPropagation,
     BranchAndBound,
     ForwardSampling,
     LikelihoodWeighting,
     ImportanceSampling,
     Gibbs,
 )
+ONLY_FOR_REALS = (Quadrature, ParticleBeliefPropagation)

@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Literal, TypeAlias, get_args
 
 from factorgraphs.errors import ModelError, listing
-from factorgraphs.model.approximations import APPROXIMATIONS, Approximation
+from factorgraphs.model.approximations import APPROXIMATIONS, ONLY_FOR_REALS, Approximation
 from factorgraphs.model.optimisers import Dogleg, GaussNewton, Laplace, LevenbergMarquardt, Optimiser
 from factorgraphs.model.variables import Keys, as_keys
 
@@ -78,7 +78,13 @@ class BucketElimination(Elimination):
 Method: TypeAlias = JunctionTree | BucketElimination | Approximation | Optimiser | Laplace
 
 _NONLINEAR = (Laplace, LevenbergMarquardt, GaussNewton, Dogleg)
-_KINDS: tuple[type[Method], ...] = (JunctionTree, BucketElimination, *APPROXIMATIONS, *_NONLINEAR)
+_KINDS: tuple[type[Method], ...] = (
+    JunctionTree,
+    BucketElimination,
+    *APPROXIMATIONS,
+    *ONLY_FOR_REALS,
+    *_NONLINEAR,
+)
 METHODS = {kind.name: kind for kind in _KINDS}
 
 
@@ -89,7 +95,7 @@ def as_method(method: Method | str | None) -> Method:
         return METHODS[method]()
     if not isinstance(method, Method):
         raise ModelError(
-            f"method must be an object such as JunctionTree(), or one of {listing(map(repr, METHODS), 20)}; "
+            f"method must be an object such as JunctionTree(), or one of {listing(map(repr, METHODS), 30)}; "
             f"it cannot be {method!r}."
         )
     return method
