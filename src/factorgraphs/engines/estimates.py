@@ -30,7 +30,7 @@ class Request(NamedTuple):
     """The targets."""
     budget: Budget
     seed: np.random.SeedSequence
-    start: Floats | None = None
+    start: Any = None
     """Messages to begin from."""
 
 

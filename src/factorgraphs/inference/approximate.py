@@ -97,7 +97,7 @@ class Approximate:
         self._progress = None
         return [(chunk, results[i]) for i, chunk in enumerate(chunks)]
 
-    def marginals(self, evidence: Evidence, targets: Selection, start: Floats | None = None) -> Estimate:
+    def marginals(self, evidence: Evidence, targets: Selection, start: Any = None) -> Estimate:
         """Those of the targets alone."""
         engine, rows = self.engine, evidence.rows
         lengths, needed = self.snapshot.catalog.lengths(), np.zeros(self.snapshot.catalog.count, bool)
@@ -194,12 +194,17 @@ class Approximate:
         found = {
             name: measure(attrgetter(name), kinds.get(name, float))
             for name in MEASURES
-            if name not in ("log_evidence_bounds", "reason")
+            if name not in ("log_evidence_bounds", "reason", "caveat")
         }
         lower = measure(lambda account: account.log_evidence_bounds and account.log_evidence_bounds[0])
         upper = measure(lambda account: account.log_evidence_bounds and account.log_evidence_bounds[1])
         found["exact"] = bool(parts and np.all(found["exact"]))
         found["converged"] = found["converged"] if parts else np.ones(evidence.rows, bool)
+        found["caveat"] = next((account.caveat for _, account in parts if account.caveat), None)
+        if reasons := [(chunk, account.reason) for chunk, account in parts if account.reason]:
+            found["reason"] = np.full(evidence.rows, None) if evidence.layout else reasons[0][1]
+            for chunk, reason in reasons if evidence.layout else ():
+                found["reason"][chunk] = reason
         names = dict.fromkeys(account.method for _, account in parts if account.method)
         bounds = None if lower is None else (lower, upper)
         return Account(method=", ".join(names) or self.method.name, log_evidence_bounds=bounds, **found)

@@ -2,11 +2,12 @@
 
 import math
 from functools import cached_property
-from typing import NoReturn, cast
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
 from factorgraphs.arrays import Floats, Ints, spans, starts
+from factorgraphs.engines.estimates import Sources
 from factorgraphs.engines.propagation.loopy import Loopy
 from factorgraphs.engines.propagation.passes import message_start
 from factorgraphs.errors import ModelError, TooLarge
@@ -29,19 +30,6 @@ class Afterwards:
     def __init__(self, query: Approximate, evidence: Evidence, messages: Floats | None) -> None:
         self._query, self._evidence, self._kept = query, evidence, messages
         self._snapshot = query.snapshot
-
-    def start_for(self, query: Approximate) -> Floats:
-        """The messages, as a warm start for a graph with the same variables and scopes."""
-        if not isinstance(query.method, BeliefPropagation) or self._kept is None:
-            raise ModelError(START_RULE)
-        ours, theirs = (
-            (*s.wiring.scopes, s.catalog.cardinalities()) for s in (self._snapshot, query.snapshot)
-        )
-        if not all(map(np.array_equal, ours, theirs)):
-            raise ModelError(
-                "start= needs a posterior of a graph with the same variables, and factors on the same scopes."
-            )
-        return _handed_out(self._query, self._kept)
 
     @cached_property
     def _cases(self) -> list["_Messages"]:
@@ -147,6 +135,25 @@ class Afterwards:
 
     def switches(self, variable: int) -> Ints:
         return np.empty(0, np.int64)
+
+
+def warm_start(posterior: object, query: Approximate) -> Any:
+    """Its messages, for a graph with the same variables and scopes."""
+    source, kept = getattr(posterior, "_source", None), None
+    if isinstance(source, Afterwards) and source._kept is not None:
+        snapshot, kept = source._snapshot, _handed_out(source._query, source._kept)
+    elif isinstance(source, Sources) and len(source.cases) == 1 and hasattr(source.cases[0], "kept"):
+        snapshot, kept = source.cases[0].snapshot, source.cases[0].kept
+    if kept is None or not isinstance(query.method, BeliefPropagation):
+        raise ModelError(START_RULE)
+    ours, theirs = (
+        (*s.wiring.scopes, s.catalog.lengths(), s.catalog.dimensions()) for s in (snapshot, query.snapshot)
+    )
+    if not all(map(np.array_equal, ours, theirs)):
+        raise ModelError(
+            "start= needs a posterior of a graph with the same variables, and factors on the same scopes."
+        )
+    return kept
 
 
 def _handed_out(query: Approximate, messages: Floats) -> Floats:

@@ -19,7 +19,7 @@ from factorgraphs.engines.hybrid.parts import Parts
 from factorgraphs.engines.nonlinear.linear import LARGE, is_plainly_linear
 from factorgraphs.errors import ModelError
 from factorgraphs.inference.approximate import Approximate
-from factorgraphs.inference.beliefs import START_RULE, Afterwards
+from factorgraphs.inference.beliefs import START_RULE, Afterwards, warm_start
 from factorgraphs.inference.conflicts import impossible_evidence
 from factorgraphs.inference.exact import (
     Engine,
@@ -165,10 +165,9 @@ class Plan:
     def _estimate(
         self, evidence: Evidence, resources: Resources, start: Posterior | None, on_impossible: OnImpossible
     ) -> Posterior:
-        query, earlier = self._approximate(resources), getattr(start, "_source", None)
-        if not query or not (start is None or isinstance(earlier, Afterwards)):
+        if not (query := self._approximate(resources)):
             raise ModelError(START_RULE)
-        found = query.marginals(evidence, self._targets, earlier and earlier.start_for(query))
+        found = query.marginals(evidence, self._targets, None if start is None else warm_start(start, query))
         log_z = np.zeros(evidence.rows) if found.log_z is None else found.log_z
         if (
             impossible := self._check(evidence, np.nan_to_num(log_z, neginf=-np.inf), on_impossible)

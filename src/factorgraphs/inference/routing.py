@@ -25,14 +25,17 @@ _ENGINES: dict[str, dict[type, str]] = {
         methods.MiniBucket: "minibuckets.methods.MiniBuckets",
         methods.TreeReweighted: "propagation.reweighted.Reweighted",
     },
-    "Gaussian": {},
+    "Gaussian": {methods.BeliefPropagation: "continuous.gaussian.GaussianLoopy"},
     "hybrid": {
         methods.ExpectationPropagation: "weak.methods.Expectations",
         methods.JoinGraph: "weak.methods.JoinGraphs",
         methods.MiniBucket: "weak.methods.MiniBuckets",
     },
-    "nonlinear": {},
-    "non-Gaussian": {},
+    "nonlinear": {
+        methods.BeliefPropagation: "continuous.gaussian.GaussianLoopy",
+        methods.ExpectationPropagation: "continuous.expectation.SiteMatcher",
+    },
+    "non-Gaussian": {methods.ExpectationPropagation: "continuous.expectation.SiteMatcher"},
     "logistic": {methods.Quadrature: "quadrature.method.Integrator"},
 }
 

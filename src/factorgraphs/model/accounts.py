@@ -9,7 +9,7 @@ from factorgraphs.errors import listing
 @dataclass(kw_only=True, eq=False, repr=False)
 class Account:
     """Every result has these. What its method does not measure is None. In a batch, an approximate method
-    gives an array with an entry for each row, except for `method` and `exact`.
+    gives an array with an entry for each row, except for `method`, `exact` and `caveat`.
     """
 
     method: str = ""
@@ -31,7 +31,9 @@ class Account:
     """In a nonlinear graph: half the sum of the squared whitened residuals, after any loss."""
     initial_cost: Any = None
     reason: Any = None
-    """Why an optimiser stopped."""
+    """Why an optimiser stopped, or why propagation among real variables did not converge."""
+    caveat: str | None = None
+    """What is approximate even at convergence, where the rest is not."""
 
     def _adopt(self, account: "Account | str") -> None:
         """A name alone is that of an exact method."""
@@ -44,8 +46,11 @@ class Account:
         """A few words, such as `approximate, converged in 12 iterations`."""
         if self.exact is True:
             return "exact"
+        caveats = [self.caveat] if self.caveat else []
         if not isinstance(self.converged, bool):
-            return f"approximate, {self.converged.sum():,} of {len(self.converged):,} converged"
+            return listing(
+                ["approximate", f"{self.converged.sum():,} of {len(self.converged):,} converged", *caveats]
+            )
         words = ["approximate", "converged" if self.converged else "NOT converged"]
         if self.iterations is not None:
             words[1] += f" in {self.iterations:,} iteration{'s' * (self.iterations != 1)}"
@@ -55,7 +60,7 @@ class Account:
             words.append(f"R-hat {self.r_hat:.3f}")
         if self.effective_sample_size is not None:
             words.append(f"{self.effective_sample_size:,.0f} effective samples")
-        return listing(words)
+        return listing(words + caveats)
 
 
 MEASURES = tuple(field.name for field in fields(Account) if field.name != "method")

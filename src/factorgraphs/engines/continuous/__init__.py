@@ -1,0 +1,1 @@
+"""Propagation among real variables: Gaussian beliefs, and expectations by quadrature."""

@@ -1,0 +1,220 @@
+"""The mass, mean and covariance of many *tilted* densities: each is a factor times its cavity.
+
+Coordinates are such that the current marginal is the standard normal, but the mass may lie anywhere.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from factorgraphs.arrays import Floats, Ints
+from factorgraphs.engines.nonlinear.tape import Inputs, Tape, play
+from factorgraphs.runtime.budget import Budget
+
+ORDERS = {2: (24, 16), 3: (16, 11), 4: (9, 7), 5: (6, 5), 6: (5, 4)}
+"""By dimension: the sigma points along each axis, and those of the rule that checks them."""
+_EDGES = np.array([-30, -6, -2.6, -1.3, 0, 1.3, 2.6, 6, 30])
+"""Of the first panels, in arcsinh(z). The outermost reach 5e12."""
+_TOLERANCE, _NEGLIGIBLE = 1e-6, 25
+"""The first is for the coarser of two rules. The second is a log below the peak."""
+_ROUNDS, _MOST_PANELS, _POINTS = 24, 400, 1 << 16
+
+
+def _clenshaw_curtis(order: int) -> Floats:
+    angles, degrees = np.linspace(math.pi, 0, order + 1), np.arange(order + 1)
+    integrals = np.divide(2, 1 - degrees**2, out=np.zeros(order + 1), where=degrees % 2 == 0)
+    return np.asarray(np.linalg.solve(np.cos(np.outer(degrees, angles)), integrals), float)
+
+
+# The ends lie just inside, since a jump may be there. Two more nodes, of no weight, give slopes there.
+_NODES = np.insert(np.cos(np.linspace(math.pi, 0, 17)), [1, 16], [1e-6 - 1, 1 - 1e-6]) * (1 - 1e-12)
+_WEIGHTS = np.insert(_clenshaw_curtis(16), [1, 16], 0)
+_ERRORS = _WEIGHTS - np.insert(np.insert(_clenshaw_curtis(8), range(1, 9), 0), [1, 16], 0)
+_GAPS = np.diff(_NODES)
+
+
+class Moments(NamedTuple):
+    log_mass: Floats
+    """Infinite where the mass or the variance is."""
+    mean: Floats
+    cov: Floats
+    error: Floats
+
+
+class Tilted(NamedTuple):
+    tape: Tape
+    forms: Floats
+    """For each density, the state of `tilted_tape`."""
+    budget: Budget
+
+    def logs(self, owners: Ints, points: Floats) -> Floats:
+        """`points` has a row of them for each owner. Where a log is NaN, there is no mass."""
+        count, out = math.prod(points.shape[:2]), np.empty(points.shape[:2])
+        places = (owners * self.forms[0].size).repeat(points.shape[1])[:, None]
+        inputs = Inputs(places, np.ascontiguousarray(points).reshape(count, -1), np.empty(0))
+        play(self.tape, self.forms.ravel(), inputs, out.ravel(), np.arange(count), range(count))
+        self.budget.tick()
+        return np.where(out < math.inf, out, -math.inf)
+
+    def landmarks(self) -> Floats:
+        """Planes [offset | slopes] near which a peak or a jump is likely: where an input is zero."""
+        return self.forms[:, :-2][:, self.forms[:, :-2, 1:].any(axis=(0, 2))]
+
+    def moments(self) -> Moments:
+        everyone, rank = np.arange(len(self.forms)), self.forms.shape[2] - 1
+        if rank == 1:
+            return self._along_last(everyone, np.empty((len(everyone), 0)))
+        found = _in_chunks(self._by_sigma_points, everyone, _POINTS // ORDERS[rank][0] ** rank + 1)
+        if rank == 2 and len(hard := np.flatnonzero(~(found.error < _TOLERANCE))):
+            for whole, part in zip(found, _in_chunks(self._in_plane, hard, 16), strict=True):
+                whole[hard] = part
+        return found
+
+    def _along_last(self, owners: Ints, leading: Floats) -> Moments:
+        """Over the last coordinate, with the others at these values."""
+        landmarks = self.landmarks()
+
+        def integrate(chosen: Ints) -> Moments:
+            own, fixed = owners[chosen], leading[chosen]
+
+            def at(lines: Ints, z: Floats) -> tuple[Floats, Floats, None]:
+                points = np.empty((*z.shape, fixed.shape[1] + 1))
+                points[..., :-1], points[..., -1] = fixed[lines, None], z
+                return self.logs(own[lines], points), points, None
+
+            planes, cavity = landmarks[own], self.forms[own, -2:, -1]
+            zeros = -(planes[..., 0] + np.matvec(planes[..., 1:-1], fixed)) / planes[..., -1]
+            return _adapt(at, np.c_[zeros, cavity[:, 0] / cavity[:, 1]])
+
+        return _in_chunks(integrate, np.arange(len(owners)), 512)
+
+    def _centres(self, owners: Ints) -> Floats:
+        """The points nearest to all the landmarks."""
+        planes = self.landmarks()[owners]
+        planes = np.nan_to_num(
+            planes / np.linalg.norm(planes[..., 1:], axis=-1, keepdims=True), posinf=0, neginf=0
+        )
+        return np.asarray(-np.matvec(np.linalg.pinv(planes[..., 1:]), planes[..., 0]))
+
+    def _in_plane(self, owners: Ints) -> Moments:
+        errors = np.zeros(len(owners))
+
+        def at(lines: Ints, z: Floats) -> tuple[Floats, Floats, Floats]:
+            inner = self._along_last(owners[lines].repeat(z.shape[1]), z.reshape(-1, 1))
+            logs, means, covs, _ = (part.reshape(*z.shape, *part.shape[1:]) for part in inner)
+            errors[lines[((logs == math.inf) & (abs(z) < 3)).any(axis=1)]] = math.inf
+            return np.where(logs < math.inf, logs, -math.inf), np.nan_to_num(means), np.nan_to_num(covs)
+
+        cavity = self.forms[owners, -2:, 1]
+        found = _adapt(at, np.c_[self._centres(owners)[:, 0], cavity[:, 0] / cavity[:, 1]])
+        return found._replace(log_mass=found.log_mass + errors)
+
+    def _by_sigma_points(self, owners: Ints) -> Moments:
+        """Gauss-Hermite points, which are moved and scaled until they fit the mass."""
+        rank = self.forms.shape[2] - 1
+        centres, roots = np.zeros((len(owners), rank)), np.tile(unit := np.eye(rank), (len(owners), 1, 1))
+
+        def rule(order: int) -> tuple[Floats, Floats, Floats]:
+            nodes, log_weights = _hermite(order, rank)
+            logs = self.logs(owners, centres[:, None] + nodes @ roots.swapaxes(1, 2)) + log_weights
+            weights = np.exp(logs - (top := logs.max(axis=1))[:, None])
+            mass, mean, cov = _pooled(weights, nodes, None)
+            return top + np.log(mass), mean, cov
+
+        for attempts_left in range(3 if rank == 2 else 30, -1, -1):
+            logs, mean, cov = rule(ORDERS[rank][0])
+            is_off = np.maximum(abs(mean).max(axis=1), abs(cov - unit).max(axis=(1, 2))) > 0.5
+            if not (attempts_left and is_off.any()):
+                break
+            centres[is_off] += np.matvec(roots, mean)[is_off]
+            roots[is_off] = roots[is_off] @ np.linalg.cholesky(cov[is_off] + 0.05 * unit)
+        gaps = zip((logs, mean, cov), rule(ORDERS[rank][1]), strict=True)
+        error = np.max([abs(a - b).reshape(len(owners), -1).max(axis=1) for a, b in gaps], axis=0) + is_off
+        # A narrow peak may hide between the points.
+        suspects, smooth = self._centres(owners), logs - rank / 2 * math.log(2 * math.pi)
+        away = np.linalg.solve(roots, (suspects - centres)[..., None])[..., 0] - mean
+        expected = smooth - np.minimum(np.vecdot(away, away) / 2, _NEGLIGIBLE)
+        error += self.logs(owners, suspects[:, None])[:, 0] > expected + 2
+        log_mass = logs + np.linalg.slogdet(roots)[1]
+        return Moments(log_mass, centres + np.matvec(roots, mean), roots @ cov @ roots.swapaxes(1, 2), error)
+
+
+def _in_chunks(integrate: Callable[[Ints], Moments], owners: Ints, length: int) -> Moments:
+    parts = [integrate(owners[first : first + length]) for first in range(0, len(owners), length)]
+    return Moments(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+@cache
+def _hermite(order: int, rank: int) -> tuple[Floats, Floats]:
+    """With log weights for a plain integral."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(order)
+    grid = np.indices((order,) * rank).reshape(rank, -1).T
+    return nodes[grid], (np.log(weights) + nodes**2 / 2)[grid].sum(axis=1)
+
+
+def _pooled(weights: Floats, points: Floats, spreads: Floats | None) -> tuple[Floats, Floats, Floats]:
+    """The mass, mean and covariance of each row of points, which may have covariances of their own."""
+    mass = weights.sum(axis=1)
+    shares = weights / np.maximum(mass, 1e-300)[:, None]
+    mean = np.einsum("...p,...pi->...i", shares, points)
+    gaps = points - mean[:, None]
+    cov = np.einsum("np,npi,npj->nij", shares, gaps, gaps)
+    return mass, mean, cov if spreads is None else cov + np.einsum("np,npij->nij", shares, spreads)
+
+
+Integrand = Callable[[Ints, Floats], tuple[Floats, Floats, Floats | None]]
+"""From the lines of some panels and their nodes, to logs, and the point and spread that each stands for."""
+
+
+def _measure(at: Integrand, lines: Ints, middles: Floats, halves: Floats) -> list[np.ndarray]:
+    """Masses and errors come plain and weighted by z², in units of each panel's top."""
+    z = np.sinh(middles[:, None] + halves[:, None] * _NODES)
+    logs, points, spreads = at(lines, z)
+    tops, squares = np.maximum(logs.max(axis=1), -1e300), z * z
+    values = np.exp(logs - tops[:, None]) * np.sqrt(1 + squares) * halves[:, None]
+    mass, mean, cov = _pooled(values * _WEIGHTS, points, spreads)
+    squares *= values
+    masses, errors = np.c_[mass, squares @ _WEIGHTS], abs(np.c_[values @ _ERRORS, squares @ _ERRORS])
+    # A concave log stays below its secants, which bounds a peak between the nodes, however low those are.
+    rows, left = np.nonzero((logs[:, 1:-1] > logs[:, :-2]) & (logs[:, 1:-1] >= logs[:, 2:]))
+    peaks, ratios, hidden = logs[rows, left + 1], _GAPS[left + 1] / _GAPS[left], np.full(len(z), -math.inf)
+    gains = np.maximum((peaks - logs[rows, left]) * ratios, (peaks - logs[rows, left + 2]) / ratios)
+    np.maximum.at(hidden, rows, np.where(gains > 3 + 1e-10 * abs(peaks), peaks + gains, -math.inf))
+    return [lines, middles, halves, tops, hidden, masses, errors, mean, cov]
+
+
+def _adapt(at: Integrand, hints: Floats) -> Moments:
+    """Over whole lines, in panels that are quartered until two rules agree. Each hint is the edge of one."""
+    count, hinted = len(hints), np.clip(np.nan_to_num(np.arcsinh(hints)), _EDGES[0], _EDGES[-1])
+    edges = np.sort(np.c_[np.tile(_EDGES, (count, 1)), hinted])
+    is_wide = (halves := np.diff(edges) / 2) > 1e-14
+    panels = _measure(at, np.nonzero(is_wide)[0], (edges[:, 1:] - halves)[is_wide], halves[is_wide])
+
+    def by_line(values: Floats) -> Floats:
+        columns = [np.bincount(lines, column, count) for column in values.reshape(len(lines), -1).T]
+        return np.stack(columns, axis=1).reshape(count, *values.shape[1:])
+
+    for rounds_left in range(_ROUNDS, -1, -1):
+        lines, middles, halves, tops, hidden, masses, errors, mean, cov = panels
+        np.maximum.at(peaks := np.full(count, -1e300), lines, tops)
+        units = np.exp(tops - peaks[lines])[:, None]
+        totals = by_line(masses := masses * units)
+        errors = np.nan_to_num(errors * units / totals[lines]).max(axis=1)
+        is_rough = (errors > _TOLERANCE + 1e-15 * abs(peaks[lines])) | (hidden > peaks[lines] - _NEGLIGIBLE)
+        is_rough &= (np.bincount(lines) < _MOST_PANELS)[lines]
+        if not (rounds_left and is_rough.any()):
+            break
+        inner = (middles[:, None] + halves[:, None] * np.array([-0.75, -0.25, 0.25, 0.75]))[is_rough].ravel()
+        finer = _measure(at, lines[is_rough].repeat(4), inner, halves[is_rough].repeat(4) / 4)
+        panels = [np.concatenate([old[~is_rough], new]) for old, new in zip(panels, finer, strict=True)]
+    shares = masses[:, :1] / totals[lines, :1]
+    centres = by_line(shares * mean)
+    gaps = mean - centres[lines]
+    spreads = by_line(shares[..., None] * (cov + gaps[..., None] * gaps[:, None]))
+    is_unbounded = by_line(masses[:, 1] * (abs(middles) + halves > _EDGES[-1] - 1)) > 1e-4 * totals[:, 1]
+    return Moments(
+        np.where(is_unbounded, math.inf, peaks + np.log(totals[:, 0])), centres, spreads, by_line(errors)
+    )

@@ -1,0 +1,124 @@
+"""The Gaussian stand-ins for a ridge's factors, and the moment matching that renews them."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from factorgraphs.arrays import Flags, Floats
+from factorgraphs.engines.continuous.case import Case
+from factorgraphs.engines.continuous.quadrature import ORDERS, Tilted
+from factorgraphs.engines.continuous.ridges import Ridge, basis_of, tilted_tape
+from factorgraphs.errors import ModelError
+
+_ROUNDING = 4e-15
+_TRUSTED = 0.02
+"""How far two quadrature rules may differ, in standard deviations."""
+
+
+class Match(NamedTuple):
+    forms: Floats
+    """The sites that would give each marginal its tilted moments. Those that are skipped stay as they are."""
+    is_skipped: Flags
+    is_trusted: Flags
+    mismatch: Floats
+    log_scales: Floats
+
+
+class Sites:
+    """A site is exp(-u'Ku/2 - g'u), stored as [K | g], in u = `basis` times the step from the mean.
+
+    K may be negative. Sites on the same variables share a *block*.
+    """
+
+    def __init__(self, ridge: Ridge, case: Case) -> None:
+        self.ridge, self._case, count = ridge, case, len(ridge.ids)
+        self.scopes, which = np.unique(ridge.ids, axis=0, return_inverse=True)
+        self.components = case.components(self.scopes.ravel()).reshape(len(self.scopes), -1)
+        self._own = self.components[which.ravel()]
+        self.basis = basis_of(ridge.slopes * ~case.is_held[self._own][:, None])
+        _, self.rank, self.width = self.basis.shape
+        if self.rank > max(ORDERS):
+            raise ModelError(
+                f"{ridge.title} is nonlinear in {self.rank} directions, and quadrature takes up to "
+                f"{max(ORDERS)}. Return independent terms as a vector, or split it into smaller factors."
+            )
+        self._is_idle = ~self.basis.any(axis=2)
+        self._slopes = ridge.slopes @ self.basis.swapaxes(1, 2)
+        columns = (which.reshape(-1, 1) * self.width + np.arange(self.width)).repeat(self.rank, axis=0)
+        self._projection = csr_array(
+            (self.basis.ravel(), columns.ravel(), self.width * np.arange(count * self.rank + 1)),
+            (count * self.rank, self.components.size),
+        )
+        self.forms = np.zeros((count, self.rank, self.rank + 1))
+
+    def project(self, steps: Floats) -> Floats:
+        return np.asarray(np.matvec(self.basis, steps[self._own]))
+
+    def blocks(self, forms: Floats) -> tuple[Floats, Floats, Floats]:
+        """Each block as R'R - diag(d), since a sparse factor takes only rows and a diagonal. Returns the
+        columns of R after a residual of zeros, d, and the block's g.
+        """
+        shape, K = self.components.shape, forms[..., :-1]
+        sums = (self._projection.T @ (K @ self.basis).reshape(-1, self.width)).reshape(*shape, -1)
+        scales = np.sqrt(self._projection.power(2).T @ abs(K).sum(axis=2).ravel()).reshape(shape)
+        units = np.where(scales > 0, scales, 1)
+        values, vectors = np.linalg.eigh(sums / units[..., None] / units[:, None])
+        values[abs(values) < _ROUNDING * self.width] = 0
+        shifts = np.maximum(-values[:, :1], 0)
+        columns = scales[..., None] * vectors * np.sqrt(values + shifts)[:, None]
+        rows = np.concatenate([np.zeros((shape[0], 1, self.width)), columns], axis=1)
+        return rows.ravel(), (shifts * scales**2).ravel(), self._projection.T @ forms[..., -1].ravel()
+
+    def see(self, state: Floats, covariances: Floats) -> None:
+        """Note each site's marginal, from those of the blocks, and how much of it is rounding."""
+        halves = (self._projection @ covariances.reshape(-1, self.width)).reshape(self.basis.shape)
+        cov = halves @ self.basis.swapaxes(1, 2) + self._is_idle[..., None] * np.eye(self.rank)
+        self.sigmas = np.sqrt(abs(np.einsum("nii->ni", cov))) + 1e-300
+        values, vectors = np.linalg.eigh(cov / self.sigmas[..., None] / self.sigmas[:, None])
+        values = np.maximum(values, _ROUNDING)
+        self._roots = self.sigmas[..., None] * vectors * np.sqrt(values)[:, None]
+        sizes = abs(self._projection) @ np.sqrt(abs(np.einsum("nii->ni", covariances))).ravel()
+        self._blur = (
+            _ROUNDING * ((sizes.reshape(-1, self.rank) / self.sigmas) ** 2).max(axis=1) / values[:, 0]
+        )
+        grains = np.matvec(abs(self.basis), abs(state[self._own])) / self.sigmas
+        self.noise = self._blur + _ROUNDING * grains.max(axis=1) / np.sqrt(values[:, 0])
+        self._offsets = self.ridge.offsets + np.matvec(self.ridge.slopes, state[self._own])
+
+    def match(self) -> Match:
+        """In coordinates where the marginal is the standard normal and the cavity is diagonal."""
+        unit, roots, blur = np.eye(self.rank), self._roots, self._blur[:, None]
+        precisions, axes = np.linalg.eigh(unit - roots.swapaxes(1, 2) @ self.forms[..., :-1] @ roots)
+        roots = roots @ axes
+        pulls, is_proper = np.vecmat(self.forms[..., -1], roots), precisions[:, 0] > -1e-9 - 10 * self._blur
+        # Beside a far narrower site, a cavity is lost in rounding. It is flat, but must contain its own pull.
+        precisions = np.where(precisions > 10 * blur, precisions, np.minimum(pulls**2, 10 * blur))
+        forms = np.zeros((len(roots), self._offsets.shape[1] + 2, self.rank + 1))
+        forms[:, :-2, 0], forms[:, :-2, 1:] = self._offsets, self._slopes @ roots
+        forms[:, -2, 1:], forms[:, -1, 1:] = (
+            pulls * is_proper[:, None],
+            np.where(is_proper[:, None], precisions, 1),
+        )
+        tape = tilted_tape(self.ridge.formula, self._offsets.shape[1], self.rank)
+        log_mass, mean, cov, error = Tilted(tape, forms, self._case.budget.silent()).moments()
+        is_sound = is_proper & np.isfinite(log_mass + cov.sum(axis=(1, 2)))
+        is_sound[is_sound] = np.linalg.eigvalsh(cov[is_sound])[:, 0] > 0
+        mean[~is_sound], cov[~is_sound] = 0, unit
+        tilted, back = np.linalg.inv(cov), np.linalg.inv(roots)
+        K = back.swapaxes(1, 2) @ (tilted - precisions[..., None] * unit) @ back
+        g = np.vecmat(pulls - np.matvec(tilted, mean), back)
+        new = np.concatenate([(K + K.swapaxes(1, 2)) / 2, g[..., None]], axis=2)
+        mismatch = np.maximum(abs(mean).max(axis=1), abs(cov - unit).max(axis=(1, 2))) - self.noise
+        return Match(
+            np.where(is_sound[:, None, None], new, self.forms),
+            ~is_sound,
+            (error < _TRUSTED) & (self.noise < _TRUSTED),
+            mismatch,
+            np.where(is_proper, log_mass, math.nan) - self.rank / 2 * math.log(2 * math.pi),
+        )
+
+    def is_refuted(self, match: Match) -> bool:
+        """Whether a factor on held variables alone is zero."""
+        return bool((self._is_idle.all(axis=1) & ~(match.log_scales > -math.inf)).any())
