@@ -32,7 +32,7 @@ class Account:
     initial_cost: Any = None
     reason: Any = None
     """Why an optimiser stopped, or why propagation among real variables did not converge."""
-    caveat: str | None = None
+    caveat: Any = None
     """What is approximate even at convergence, where the rest is not."""
 
     def _adopt(self, account: "Account | str") -> None:

@@ -111,7 +111,9 @@ class Beliefs:
         else:
             covariances = self._covariances(passes, scopes)
         means = case.model.normalised(self.kept.state)[case.columns(scopes.ravel())]
-        return np.c_[np.ones(count), means.reshape(count, -1), covariances.reshape(count, -1)].reshape(-1, 1)
+        return np.column_stack(
+            [np.ones(count), means.reshape(count, -1), covariances.reshape(count, -1)]
+        ).reshape(-1, 1)
 
     def _covariances(self, passes: Passes, scopes: Ints) -> Floats:
         wiring, case, sizes = self.snapshot.wiring, passes.case, passes.case.model.freedoms

@@ -89,7 +89,9 @@ class Normal:
                 column = system.solve(1.0 * (np.arange(len(order)) == order[component]))[order]
                 rows, axes = np.nonzero(is_missing & (components == component))
                 found[rows, axes] = column[components[rows]]
-        return np.c_[np.ones(count), self.mean[components], found.reshape(count, -1)].reshape(-1, 1)
+        return np.column_stack([np.ones(count), self.mean[components], found.reshape(count, -1)]).reshape(
+            -1, 1
+        )
 
 
 def _lists(table: Ints) -> Ragged:

@@ -195,7 +195,7 @@ def _adapt(at: Integrand, hints: Floats) -> Moments:
 
     def by_line(values: Floats) -> Floats:
         columns = [np.bincount(lines, column, count) for column in values.reshape(len(lines), -1).T]
-        return np.stack(columns, axis=1).reshape(count, *values.shape[1:])
+        return np.stack(columns, axis=1, dtype=float).reshape(count, *values.shape[1:])
 
     for rounds_left in range(_ROUNDS, -1, -1):
         lines, middles, halves, tops, hidden, masses, errors, mean, cov = panels

@@ -44,7 +44,7 @@ class Sites:
                 f"{ridge.title} is nonlinear in {self.rank} directions, and quadrature takes up to "
                 f"{max(ORDERS)}. Return independent terms as a vector, or split it into smaller factors."
             )
-        self._is_idle = ~self.basis.any(axis=2)
+        self._is_idle: Flags = ~np.asarray(self.basis.any(axis=2))
         self._slopes = ridge.slopes @ self.basis.swapaxes(1, 2)
         columns = (which.reshape(-1, 1) * self.width + np.arange(self.width)).repeat(self.rank, axis=0)
         self._projection = csr_array(
