@@ -37,6 +37,7 @@ from factorgraphs.model.assignments import Samples, Solution
 from factorgraphs.model.automata import Automaton, Step
 from factorgraphs.model.canonical import Canonical
 from factorgraphs.model.categorical import Categorical
+from factorgraphs.model.choices import Choice
 from factorgraphs.model.densities import density
 from factorgraphs.model.distances import Potts, TruncatedLinear, TruncatedQuadratic
 from factorgraphs.model.dynamic import DynamicGraph
@@ -89,6 +90,7 @@ __all__ = [
     "Cardinality",
     "Categorical",
     "Cauchy",
+    "Choice",
     "Dogleg",
     "DynamicGraph",
     "Equality",

@@ -19,6 +19,7 @@ from factorgraphs.model import approximations as methods
 from factorgraphs.model.accounts import MEASURES, Account
 from factorgraphs.model.assignments import Assigned
 from factorgraphs.model.evidence import Evidence
+from factorgraphs.model.methods import Method
 from factorgraphs.model.selection import Selection
 from factorgraphs.model.snapshot import Snapshot
 from factorgraphs.runtime import limits
@@ -38,7 +39,7 @@ class Approximate:
     def __init__(
         self,
         snapshot: Snapshot,
-        method: methods.Approximation,
+        method: Method,
         max_memory: float | None,
         threads: int | None = None,
         progress: Progress = None,

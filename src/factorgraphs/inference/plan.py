@@ -32,7 +32,6 @@ from factorgraphs.inference.exact import (
 from factorgraphs.inference.messages import Message, list_messages
 from factorgraphs.inference.nonlinear import Nonlinear, outline
 from factorgraphs.inference.routing import default_method, engine_for, needs_approximator
-from factorgraphs.model.approximations import Approximation
 from factorgraphs.model.assignments import Samples, Solution
 from factorgraphs.model.evidence import Evidence
 from factorgraphs.model.graph import FactorGraph
@@ -92,8 +91,9 @@ class Plan:
             NO_IDS if observed is None else wholly_observed(catalog, getattr(observed, "columns", observed))
         )
         self._is_large = False
-        self._is_nonlinear = isinstance(self.method, Laplace | Optimiser)
-        if needs_approximator(snapshot, self.method):
+        self._is_estimated = needs_approximator(snapshot, self.method)
+        self._is_nonlinear = isinstance(self.method, Laplace | Optimiser) and not self._is_estimated
+        if self._is_estimated:
             engine_for(snapshot, self.method)
         elif snapshot.is_nonlinear and isinstance(self.method, Elimination):
             raise ModelError(
@@ -119,7 +119,7 @@ class Plan:
         return self._made_engine
 
     def _approximate(self, resources: Resources, rng: Seed = None) -> Approximate | None:
-        if not isinstance(self.method, Approximation):
+        if not self._is_estimated:
             return None
         generator = None if rng is None else _generator(rng)
         return Approximate(
@@ -146,7 +146,7 @@ class Plan:
     ) -> Posterior:
         """The marginals of the targets. See `factorgraphs.infer`."""
         observations, resources = self._begin(evidence, threads, progress)
-        if start is not None or isinstance(self.method, Approximation):
+        if start is not None or self._is_estimated:
             return self._estimate(observations, resources, start, on_impossible)
         if self._is_nonlinear:
             return self._nonlinear(observations, resources, on_impossible).marginals(self._targets)
@@ -290,9 +290,7 @@ class Plan:
         chosen = self._everything if over is None else Selection(self._catalog, over, "over")
         maximised = np.zeros(self._catalog.count, bool)
         maximised[slice(None) if over is None else chosen.ids] = True
-        return chosen, maximised if isinstance(self.method, Approximation) else lower(self._snapshot).widen(
-            maximised
-        )
+        return chosen, maximised if self._is_estimated else lower(self._snapshot).widen(maximised)
 
     def _check(self, evidence: Evidence, log_z: Floats, on_impossible: OnImpossible) -> Flags | None:
         """Raise for impossible evidence, or else flag the rows that have it. None if there are none."""
@@ -387,7 +385,7 @@ class Plan:
         return [clique for clique in self.cliques if clique.parent is None]
 
     def __repr__(self) -> str:
-        if isinstance(self.method, Approximation):
+        if self._is_estimated:
             return f"<Plan by {self.method.name} for {self._catalog.count:,} variables>"
         bound = "at least " if self.entries == np.inf else ""
         verdict = "" if self.fits else ", which is too large"

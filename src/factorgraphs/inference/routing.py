@@ -7,7 +7,7 @@ from factorgraphs.engines.estimates import Approximator
 from factorgraphs.errors import ModelError, listing
 from factorgraphs.model import approximations as methods
 from factorgraphs.model.methods import JunctionTree, Method
-from factorgraphs.model.optimisers import Laplace
+from factorgraphs.model.optimisers import Laplace, Optimiser
 from factorgraphs.model.snapshot import Snapshot
 
 _ENGINES: dict[str, dict[type, str]] = {
@@ -36,17 +36,22 @@ _ENGINES: dict[str, dict[type, str]] = {
         methods.ExpectationPropagation: "continuous.expectation.SiteMatcher",
     },
     "non-Gaussian": {methods.ExpectationPropagation: "continuous.expectation.SiteMatcher"},
+    "switched nonlinear": dict.fromkeys((Laplace, Optimiser), "composite.choices.Chooser"),
     "logistic": {methods.Quadrature: "quadrature.method.Integrator"},
 }
 
 
 def family_of(snapshot: Snapshot) -> str:
+    if snapshot.has_choices and (snapshot.has_links or snapshot.has_densities):
+        raise ModelError("A graph with a Choice takes no densities, and no discrete children of real parents.")
     if snapshot.has_links:
         return "logistic"
     if not snapshot.catalog.column_count:
         return "discrete"
     if snapshot.has_densities:
         return "non-Gaussian"
+    if snapshot.has_choices:
+        return "switched nonlinear"
     if snapshot.is_nonlinear:
         return "nonlinear"
     return "Gaussian" if all(variable.is_real for variable in snapshot.catalog.variables()) else "hybrid"
@@ -62,7 +67,8 @@ def default_method(snapshot: Snapshot) -> Method:
 
 def needs_approximator(snapshot: Snapshot, method: Method) -> bool:
     """Neither elimination nor the optimisers take every kind of factor."""
-    return isinstance(method, methods.Approximation) or snapshot.has_densities or snapshot.has_links
+    is_special = snapshot.has_densities or snapshot.has_links or snapshot.has_choices
+    return isinstance(method, methods.Approximation) or is_special
 
 
 def engine_for(snapshot: Snapshot, method: Method) -> type[Approximator[Any]]:

@@ -161,7 +161,7 @@ class Catalog:
         else:
             ids = np.stack([np.broadcast_to(self.ids(v), scoped.shape).ravel() for v in scoped.scope], axis=1)
         in_order = np.sort(ids, axis=1)
-        if len(repeats := in_order[:, 1:][in_order[:, 1:] == in_order[:, :-1]]):
+        if not scoped.may_repeat and len(repeats := in_order[:, 1:][in_order[:, 1:] == in_order[:, :-1]]):
             raise ModelError(f"{scoped.title} holds {self.element(int(repeats[0])).name!r} twice.")
         return ids
 

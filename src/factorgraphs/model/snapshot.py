@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from factorgraphs.errors import ModelError
 from factorgraphs.model.automata import Automaton
 from factorgraphs.model.catalog import Catalog
+from factorgraphs.model.choices import Choice
 from factorgraphs.model.densities import Density
 from factorgraphs.model.links import Link
 from factorgraphs.model.residuals import Residual
@@ -29,7 +30,8 @@ class Snapshot:
         self.has_automata = any(issubclass(kind, Automaton) for kind in kinds)
         self.has_links = any(issubclass(kind, Link) for kind in kinds)
         self.has_densities = Density in kinds
-        self.is_nonlinear = any(issubclass(kind, Residual | Density) for kind in kinds) or (
+        self.has_choices = Choice in kinds
+        self.is_nonlinear = any(issubclass(kind, Residual | Density | Choice) for kind in kinds) or (
             catalog.column_count > 0 and any(variable.manifold for variable in catalog.variables())
         )
         self.derived = Recent()

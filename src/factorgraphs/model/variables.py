@@ -174,6 +174,8 @@ class Scoped:
     """Something over several variables. Arrays among them broadcast to `shape`, with one instance each."""
 
     most_discrete: float = MAX_ARITY
+    may_repeat = False
+    """Whether an instance may hold a variable twice."""
 
     def __init__(self, scope: Variable | Iterable[Variable]) -> None:
         self.scope = as_variables(scope)
