@@ -30,6 +30,8 @@ _ENGINES: dict[str, dict[type, str]] = {
         methods.ExpectationPropagation: "weak.methods.Expectations",
         methods.JoinGraph: "weak.methods.JoinGraphs",
         methods.MiniBucket: "weak.methods.MiniBuckets",
+        methods.Gibbs: "sampling.collapsed.CollapsedGibbs",
+        methods.ImportanceSampling: "sampling.collapsed.CollapsedImportance",
     },
     "nonlinear": {
         methods.BeliefPropagation: "continuous.gaussian.GaussianLoopy",

@@ -130,11 +130,22 @@ class Mixture(Moments):
 class RealMarginal(Moments):
     """The moments of a real variable's whole posterior. `mean` is shaped `(rows, *shape, components)`."""
 
-    __slots__ = ("__dict__", "_mixture", "variable")
+    __slots__ = ("__dict__", "_errors", "_mixture", "variable")
 
-    def __init__(self, variable: Variable, numbers: Floats, mixture: Callable[[Variable], Mixture]) -> None:
+    def __init__(
+        self,
+        variable: Variable,
+        numbers: Floats,
+        mixture: Callable[[Variable], Mixture],
+        errors: Floats | None = None,
+    ) -> None:
         self._numbers, self._dim = numbers, variable.declaration.domain.dim  # type: ignore[union-attr]
-        self.variable, self._mixture = variable, mixture
+        self.variable, self._mixture, self._errors = variable, mixture, errors
+
+    @property
+    def standard_error(self) -> Any:
+        """Of the mean, if it comes from sampling."""
+        return None if self._errors is None else Moments(self._errors, self._dim).mean
 
     @cached_property
     def components(self) -> Mixture:

@@ -182,7 +182,7 @@ class Posterior(ByVariable[Any], Account):
                     errors if errors is None else errors.reshape(shape),
                 )
         if type(variable.declaration.domain) is Reals:
-            return RealMarginal(variable, numbers, self._mixture)
+            return RealMarginal(variable, numbers, self._mixture, errors)
         return Marginal(variable, numbers, errors)
 
     def message(self, source: Factor | Key, target: Factor | Key) -> Floats:

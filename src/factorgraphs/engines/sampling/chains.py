@@ -38,7 +38,7 @@ class Walker:
         self.flat, self.prior = flat, prior
         self._live = np.flatnonzero(prior > -np.inf)
         self._live_start = np.searchsorted(self._live, flat.state_start)
-        self._free = np.flatnonzero(np.diff(self._live_start) > 1)
+        self.free = np.flatnonzero(np.diff(self._live_start) > 1)
         self.fixed_states = self._live[self._live_start[:-1][np.diff(self._live_start) == 1]]
         self.is_refuted = flat.constant == -np.inf or not np.diff(self._live_start).all()
         forms = flat.terms.shapes.forms[flat.terms.form[flat.linking]]
@@ -47,6 +47,10 @@ class Walker:
         )
         self.sweep_cost = float(each.sum()) + 12 * len(prior) + 1
         """About, in nanoseconds."""
+
+    @property
+    def has_zeros(self) -> bool:
+        return self.flat.has_zeros
 
     def start(self, points: Floats | float) -> Codes:
         """Each variable at this point, from 0 to 1, among the states that its prior allows."""
@@ -67,7 +71,7 @@ class Walker:
         budget: Budget,
     ) -> None:
         """A sweep for each power, to which the factors are raised. Each hard zero costs that sweep's fine."""
-        flat, free = self.flat, self._free
+        flat, free = self.flat, self.free
         spare, nodes, best = np.empty((2, flat.sizes.max(initial=0))), flat.node_scratch(), -np.inf
         step = max(int(min(_SLICE / self.sweep_cost, _MOST_UNIFORMS / (len(free) + 1))), 1)
         for first in range(0, len(powers), step):
@@ -91,6 +95,10 @@ class Walker:
             best = call_fixed(sweep, 20 * self.sweep_cost * len(powers), *arguments, best)
             if not budget.tick((first + step) / len(powers)):
                 return
+
+    def wander(self, states: Codes, count: int, keep: Keep, rng: np.random.Generator, budget: Budget) -> None:
+        """So many plain Gibbs sweeps."""
+        self.run(states, np.ones(count), np.full(count, np.inf), keep, rng, budget)
 
     def repair(self, states: Codes, rng: np.random.Generator, budget: Budget) -> bool:
         """Walk towards an assignment of positive weight, minding only the hard zeros."""
@@ -121,7 +129,7 @@ class Walker:
             gaps.append(np.ptp(logs, keepdims=True) if len(logs) > 1 else abs(logs))
         found = np.concatenate(gaps)
         found = found[found > 1e-9] if (found > 1e-9).any() else np.ones(1)
-        degree = terms.shapes.forms["arity"][terms.form[self.flat.linking]].sum() / max(len(self._free), 1)
+        degree = terms.shapes.forms["arity"][terms.form[self.flat.linking]].sum() / max(len(self.free), 1)
         return 1 / float(np.quantile(found, 0.9) * max(degree / 4, 1) ** 0.5), 8 / float(np.median(found))
 
 
@@ -147,18 +155,9 @@ def sweep(
                 terms.state_start[variable],
                 terms.state_start[variable + 1] - terms.state_start[variable],
             )
-            logs, peak, total = spare[0, :count], -np.inf, 0.0
-            _conditional(terms, variable, states, powers[i], fines[i], prior[first:], logs, nodes)
-            for state in range(count):
-                peak = max(peak, logs[state])
-            for state in range(count if len(keep.allowed) else 0):
-                keep.allowed[first + state] |= logs[state] > -np.inf
-            for state in range(count):
-                logs[state] = exp(logs[state] - peak)
-                total += logs[state]
-            for state in range(count if len(keep.sums) else 0):
-                keep.sums[first + state] += logs[state] / total
-            states[variable] = pick(logs, total * uniforms[i, j])
+            logs = spare[0, :count]
+            conditional(terms, variable, states, powers[i], fines[i], prior[first:], logs, nodes)
+            states[variable] = redraw(logs, uniforms[i, j], keep, first)
         for variable in range(len(states) if len(keep.trace) else 0):
             keep.trace[i, variable] = states[variable]
         if len(keep.best):
@@ -172,7 +171,23 @@ def sweep(
 
 
 @inline
-def _conditional(
+def redraw(logs: Floats, uniform: float, keep: Keep, first: int) -> int:
+    """A state by its log weight. `first` is the place of the variable's states in `keep`."""
+    count, peak, total = len(logs), -np.inf, 0.0
+    for state in range(count):
+        peak = max(peak, logs[state])
+    for state in range(count if len(keep.allowed) else 0):
+        keep.allowed[first + state] |= logs[state] > -np.inf
+    for state in range(count):
+        logs[state] = exp(logs[state] - peak)
+        total += logs[state]
+    for state in range(count if len(keep.sums) else 0):
+        keep.sums[first + state] += logs[state] / total
+    return pick(logs, total * uniform)
+
+
+@inline
+def conditional(
     terms: Terms,
     variable: int,
     states: Codes,

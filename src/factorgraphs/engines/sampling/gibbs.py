@@ -14,7 +14,7 @@ from factorgraphs.model.approximations import Gibbs
 from factorgraphs.runtime.budget import Budget
 from factorgraphs.runtime.threads import crew
 
-_BATCHES = 8
+BATCHES = 8
 """For each chain. The spread of their means gives the standard errors."""
 _SETTLED = 1.01
 _LIGHT = 1e7
@@ -29,26 +29,50 @@ class _Chain(NamedTuple):
     trace: Codes
 
 
+class Runs(NamedTuple):
+    """Those of all the chains."""
+
+    halves: Floats
+    squares: Floats
+    traces: Codes
+    sweeps: int
+    is_trapped: bool
+
+    def summary(self) -> Estimate:
+        """Each state's indicator has the variance p (1 - p). R-hat adds that of the half-chains' means."""
+        halves, squares, sweeps = self.halves, self.squares, self.sweeps
+        probs, count = halves.mean(axis=(0, 1)), len(halves)
+        within, between = (halves * (1 - halves)).mean(axis=(0, 1)), halves.var(axis=(0, 1), ddof=1)
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            r_hat = np.sqrt(1 + (between / abs(within))[between > 1e-24].max(initial=0))
+        of_batches = np.maximum(squares.mean(axis=0) - probs**2, 0) / (count * BATCHES - 1)
+        variances = np.maximum(of_batches, halves.mean(axis=1).var(axis=0, ddof=1) / count)
+        is_varied = variances > 1e-15
+        effective = ((probs * (1 - probs))[is_varied] / variances[is_varied]).min(initial=sweeps)
+        account = Account(
+            converged=bool(r_hat < _SETTLED and not self.is_trapped),
+            r_hat=float(r_hat),
+            effective_sample_size=float(effective),
+        )
+        return Estimate(probs, None, account, np.sqrt(variances))
+
+
 class GibbsSampler(Starter[Gibbs]):
     def marginals(self, request: Request) -> Estimate:
-        return self._run(self.method.samples, request, False)[0]
+        runs = self.run(self._walker(request), self.method.samples, request, False)
+        return runs.summary() if runs else Estimate.impossible()
 
     def sample(self, count: int, request: Request) -> Drawn | None:
-        estimate, traces = self._run(count, request, True)
-        if not traces:
-            return None
-        sweeps, variables = traces[0].shape
-        # In turns, so that any leading part of the draws comes from all the chains.
-        return Drawn(
-            np.stack(traces, axis=1).reshape(len(traces) * sweeps, variables)[:count].T,
-            None,
-            estimate.account,
-        )
+        runs = self.run(self._walker(request), count, request, True)
+        return Drawn(in_turns(runs.traces, count), None, runs.summary().account) if runs else None
 
-    def _run(self, count: int, request: Request, traced: bool) -> tuple[Estimate, list[Codes]]:
-        method, flat, budget = self.method, self.flat(), request.budget
-        walker = Walker(flat, flat.with_evidence(request.evidence)[:, 0])
-        length = max(-(-count // (method.chains * _BATCHES)), 1)
+    def _walker(self, request: Request) -> Walker:
+        return Walker(self.flat(), self.flat().with_evidence(request.evidence)[:, 0])
+
+    def run(self, walker: Walker, count: int, request: Request, traced: bool) -> Runs | None:
+        """None if the case is proved impossible."""
+        method, budget = self.method, request.budget
+        length = max(-(-count // (method.chains * BATCHES)), 1)
         budget.require(
             40.0 * method.chains * len(walker.prior) + 16.0 * max(length, method.burn_in),
             "Gibbs sampling",
@@ -56,7 +80,7 @@ class GibbsSampler(Starter[Gibbs]):
         )
         seeds = request.seed.spawn(method.chains + 1)
         if not (starts := self.starts(request, walker, method.chains, np.random.default_rng(seeds[-1]))):
-            return Estimate.impossible(), []
+            return None
         done, chains = np.zeros(method.chains), {}
 
         def run_chain(number: int, worker: int) -> None:
@@ -71,10 +95,9 @@ class GibbsSampler(Starter[Gibbs]):
         with crew(1 if is_light else budget.threads, budget.pulse) as run:
             run(run_chain, method.chains)
         in_order = [chains[number] for number in range(method.chains)]
-        estimate = _summarise(in_order, length * _BATCHES * method.chains)
-        if flat.has_zeros and self._is_trapped(request, in_order):
-            estimate.account.converged = False
-        return estimate, [chain.trace for chain in in_order]
+        halves, squares, _, traces = map(np.array, zip(*in_order, strict=True))
+        is_trapped = walker.has_zeros and self._is_trapped(request, in_order)
+        return Runs(halves, squares, traces, length * BATCHES * method.chains, is_trapped)
 
     def _chain(
         self,
@@ -89,15 +112,15 @@ class GibbsSampler(Starter[Gibbs]):
 
         def sweeps(before: int, count: int, keep: Keep) -> None:
             watched = Budget(
-                report=lambda part: advance((before + part * count) / (burn_in + _BATCHES * length))
+                report=lambda part: advance((before + part * count) / (burn_in + BATCHES * length))
             )
-            walker.run(states, np.ones(count), np.full(count, np.inf), keep, rng, watched)
+            walker.wander(states, count, keep, rng, watched)
 
         sweeps(0, burn_in, Keep())
         size, fixed = len(walker.prior), walker.fixed_states
-        trace = np.empty((_BATCHES * length * traced, len(states)), np.int32)
+        trace = np.empty((BATCHES * length * traced, len(states)), np.int32)
         chain = _Chain(np.zeros((2, size)), np.zeros(size), np.zeros(size, bool), trace)
-        for batch in range(_BATCHES):
+        for batch in range(BATCHES):
             means = np.zeros(size)
             sweeps(
                 burn_in + batch * length,
@@ -106,8 +129,8 @@ class GibbsSampler(Starter[Gibbs]):
             )
             means /= length
             means[fixed] = chain.allowed[fixed] = True
-            chain.halves[2 * batch // _BATCHES] += means * (2 / _BATCHES)
-            chain.squares[:] += means * means / _BATCHES
+            chain.halves[2 * batch // BATCHES] += means * (2 / BATCHES)
+            chain.squares[:] += means * means / BATCHES
         return chain
 
     def _is_trapped(self, request: Request, chains: list[_Chain]) -> bool:
@@ -120,20 +143,7 @@ class GibbsSampler(Starter[Gibbs]):
         return not all(chain.allowed[live].all() for chain in chains)
 
 
-def _summarise(chains: list[_Chain], sweeps: int) -> Estimate:
-    """Each state's indicator has the variance p (1 - p). R-hat adds that of the half-chains' means."""
-    halves = np.array([chain.halves for chain in chains])
-    probs, count = halves.mean(axis=(0, 1)), len(chains)
-    within, between = (halves * (1 - halves)).mean(axis=(0, 1)), halves.var(axis=(0, 1), ddof=1)
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        r_hat = np.sqrt(1 + (between / abs(within))[between > 1e-24].max(initial=0))
-    of_batches = np.maximum(np.mean([chain.squares for chain in chains], axis=0) - probs**2, 0) / (
-        count * _BATCHES - 1
-    )
-    variances = np.maximum(of_batches, halves.mean(axis=1).var(axis=0, ddof=1) / count)
-    is_varied = variances > 1e-15
-    effective = ((probs * (1 - probs))[is_varied] / variances[is_varied]).min(initial=sweeps)
-    account = Account(
-        converged=bool(r_hat < _SETTLED), r_hat=float(r_hat), effective_sample_size=float(effective)
-    )
-    return Estimate(probs, None, account, np.sqrt(variances))
+def in_turns(traces: Codes, count: int) -> Codes:
+    """Shaped `(variables, count)`, so that any leading part of the draws comes from all the chains."""
+    turns = np.arange(count)
+    return np.asarray(traces[turns % len(traces), turns // len(traces) % traces.shape[1]].T)

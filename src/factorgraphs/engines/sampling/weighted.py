@@ -30,7 +30,7 @@ Options = TypeVar("Options", bound=Sampler)
 Result = TypeVar("Result")
 
 _CHUNK_CELLS = 1 << 18
-_TRUSTED = 100
+TRUSTED = 100
 """With fewer effective samples, the standard errors are themselves unreliable."""
 _PROPOSAL_ITERATIONS = 10
 
@@ -101,15 +101,19 @@ def add_weights(state_start: Ints, states: Codes, weights: Floats, sums: Floats)
             sums[1, state] += weights[i] * weights[i]
 
 
+def none_positive(count: int) -> Inconclusive:
+    return Inconclusive(
+        f"None of {count:,} draws has positive weight, so the evidence is unlikely or impossible. "
+        "Take more samples, or use ImportanceSampling with a larger i_bound, or Anytime."
+    )
+
+
 def _account(count: int, total: float, squares: float, bound: float) -> Account:
     if not total:
-        raise Inconclusive(
-            f"None of {count:,} draws has positive weight, so the evidence is unlikely or impossible. "
-            "Take more samples, or use ImportanceSampling with a larger i_bound, or Anytime."
-        )
+        raise none_positive(count)
     effective = total * total / squares
     return Account(
-        converged=effective >= min(_TRUSTED, count / 2),
+        converged=effective >= min(TRUSTED, count / 2),
         effective_sample_size=effective,
         log_evidence_error=math.sqrt(max(1 / effective - 1 / count, 0)),
         log_evidence_bounds=(-math.inf, bound) if bound < math.inf else None,
@@ -123,7 +127,7 @@ def estimate(proposal: Proposal, count: float, request: Request) -> Estimate:
         tally = tally.plus(part)
     (total, squares), by_state = tally.sums[:, 0].tolist(), tally.sums[:, 1:]
     account, probs = _account(tally.draws, total, squares, proposal.bound), by_state[0] / total
-    account.converged = account.effective_sample_size >= _TRUSTED  # However few were drawn.
+    account.converged = account.effective_sample_size >= TRUSTED  # However few were drawn.
     errors = (
         np.sqrt(np.maximum(by_state[1] * (1 - probs) ** 2 + (squares - by_state[1]) * probs**2, 0)) / total
     )

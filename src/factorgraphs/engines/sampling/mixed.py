@@ -1,0 +1,142 @@
+"""The real variables' exact posterior for each draw of the discrete ones, and the mixture of those."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from factorgraphs.arrays import Codes, Floats, Ints, Ragged, singletons, spans, starts, table_sizes
+from factorgraphs.engines.discrete.execution import Resources
+from factorgraphs.engines.estimates import Estimate, Request
+from factorgraphs.engines.hybrid.exactly import engine_of
+from factorgraphs.engines.hybrid.parts import Parts
+from factorgraphs.engines.hybrid.pooling import Pool
+from factorgraphs.errors import Inconclusive, Underdetermined
+from factorgraphs.model.evidence import Evidence, Measured
+from factorgraphs.model.frames import Layout
+from factorgraphs.model.snapshot import Snapshot
+from factorgraphs.runtime import limits
+from factorgraphs.runtime.budget import Budget
+
+Result = TypeVar("Result")
+
+_NUMBERS_AT_ONCE = 1 << 19
+_ROUNDING = 1e-9
+
+
+class Halves:
+    """A hybrid graph as two on the same variables: that of its discrete factors, and that of the others."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.catalog, whole = snapshot.catalog, snapshot.derived.get(Parts, lambda: Parts(snapshot))
+        self.discrete = Snapshot(self.catalog, whole.discrete_groups)
+        self.engine = engine_of(Snapshot(self.catalog, whole.gaussian_groups))
+        self.parts = self.engine.parts
+
+
+@dataclass
+class Mixed:
+    """The real variables' exact posterior for each of some draws. It answers later questions too."""
+
+    halves: Halves
+    case: Evidence
+    states: Codes
+    """Shaped `(groups, draws, variables)`."""
+    shares: Floats
+    """The weight of each group."""
+    max_memory: float | None
+
+    def _rows(self, states: Codes, each: float) -> Iterator[Evidence]:
+        """The draws as evidence, a few at a time."""
+        ids, (columns, values) = np.flatnonzero(~self.halves.parts.is_real), self.case.measured
+        room = min(_NUMBERS_AT_ONCE, limits.allowance(self.max_memory) / 64)
+        length = max(int(room / (each + len(self.halves.parts.column_owners) + states.shape[1])), 1)
+        for first in range(0, len(states), length):
+            codes = np.ascontiguousarray(states[first : first + length, ids].T)
+            measured = Measured(columns, values.repeat(codes.shape[1], axis=1))
+            yield Evidence(ids, codes, None, Layout("pandas", None), measured)
+
+    def _solved(
+        self, solve: Callable[[Evidence, Resources], tuple[Floats, Result]], rows: Evidence
+    ) -> Result:
+        try:
+            log_z, found = solve(rows, Resources(self.max_memory, 1))
+        except Underdetermined as error:  # These rows are not the user's.
+            raise Underdetermined(str(error).partition(": ")[2], error.variables) from None
+        if log_z.min() == -np.inf:
+            raise Inconclusive(
+                "The sampler did not find states that meet every zero variance, so the evidence is unlikely "
+                "or impossible. Take more samples, or use Anytime."
+            )
+        return found
+
+    def by_group(self, queries: Ragged, budget: Budget) -> tuple[Pool, Floats]:
+        """With a column of numbers for each group."""
+        parts = self.halves.parts
+        sizes, lengths = np.maximum(parts.bank.sizes, 1), queries.sums(parts.dimensions[queries.items])
+        budget.require(
+            16 * len(self.states) * table_sizes(queries, sizes) @ (1.0 + lengths) ** 2, "The answer"
+        )
+        pool, marginals = Pool(queries, sizes, parts.dimensions), self.halves.engine.marginals(queries)
+        numbers, share = np.zeros((pool.length, len(self.states))), 1 / self.states.shape[1]
+        for group in np.flatnonzero(self.shares):
+            for rows in self._rows(self.states[group], pool.length):
+                found = np.column_stack([numbers[:, group], self._solved(marginals.run, rows)])
+                numbers[:, group] = pool(found, np.append(1, np.full(rows.rows, share)))
+                budget.tick(1)
+        return pool, numbers
+
+    def values(self, states: Codes, rng: np.random.Generator, budget: Budget) -> Floats:
+        """A draw of the real variables for each row of states, shaped `(columns, draws)`."""
+        drawn = [np.empty((len(self.halves.parts.column_owners), 0))]
+        for rows in self._rows(states, 0):
+            drawn.append(self._solved(partial(self.halves.engine.sample, 1, rng), rows).values[..., 0])
+            budget.tick(1)
+        return np.hstack(drawn)
+
+    def joints(self, scopes: Ints) -> Floats:
+        queries = Ragged(np.arange(len(scopes) + 1) * scopes.shape[1], scopes.ravel())
+        pool, numbers = self.by_group(queries, Budget(self.max_memory))
+        return pool(numbers, self.shares)[:, None]
+
+    def switches(self, variable: int) -> Ints:
+        return self.halves.engine.switches(variable, self.case)
+
+
+class Means:
+    """The means of the real targets in each group of draws, beside the probabilities of the states.
+
+    The diagnostics are made for probabilities. So a mean that is z standard deviations off is given to them
+    as (1 + z) / 2, which has the variance of a fair coin.
+    """
+
+    def __init__(self, mixed: Mixed, request: Request) -> None:
+        self._mixed, is_real, lengths = mixed, mixed.halves.parts.is_real, mixed.halves.catalog.lengths()
+        targets, start = np.flatnonzero(request.needed & is_real), starts(lengths)
+        pool, numbers = mixed.by_group(singletons(targets), request.budget)
+        self._numbers, places = np.zeros(start[-1]), spans(start[targets], lengths[targets])
+        self._numbers[places] = pooled = pool(numbers, mixed.shares)
+        sizes = mixed.halves.parts.dimensions[targets]
+        firsts, within = starts(lengths[targets])[:-1].repeat(sizes) + 1, spans(0 * sizes, sizes)
+        means, variances = firsts + within, firsts + (within + 1) * sizes.repeat(sizes) + within
+        self._places, self._sigmas = places[means], np.sqrt(pooled[variances])
+        # Rounding in a mean is no disagreement, however small its variance.
+        self._sigmas = np.maximum(self._sigmas, _ROUNDING * abs(pooled[means]) + 1e-300)
+        self.as_coins = (
+            1 + np.where(mixed.shares > 0, numbers[means] - pooled[means, None], 0).T / self._sigmas
+        ) / 2
+        cardinalities = mixed.halves.catalog.cardinalities()
+        self._states, self._is_state = spans(start[:-1], cardinalities), ~is_real.repeat(cardinalities)
+
+    def complete(self, estimate: Estimate) -> Estimate:
+        """From an estimate of the states and then the coins."""
+        assert estimate.errors is not None
+        count, errors = len(self._states), np.zeros(len(self._numbers))
+        self._numbers[self._states[self._is_state]] = estimate.probs[:count][self._is_state]
+        errors[self._states], errors[self._places] = (
+            estimate.errors[:count],
+            2 * self._sigmas * estimate.errors[count:],
+        )
+        return replace(estimate, probs=self._numbers, errors=errors, source=self._mixed)
