@@ -73,7 +73,7 @@ class Alternatives:
         self.switches: Ints = np.unique(np.concatenate(switches))
         self.discrete = Snapshot(catalog, discrete)
         self.flat = Flat(self.discrete)
-        self.factor_count = sum(len(each.ids) for each in (*self._plain, *self._options))
+        self.factor_count = sum(len(each[1]) for each in (*self._plain, *self._options))
         self.log_scales = np.zeros(self.sizes.sum())
         """The normalisers of each slot's factors."""
         for factor, _, slots in self._options:
@@ -136,7 +136,7 @@ class Alternatives:
         found = Problem(structure, team).at(values).values
         for part, slots in zip(structure.parts, batch_slots, strict=True):
             table, height, ids = part.table(found), part.batch.height, part.batch.ids
-            is_sound = (abs(table) < 1e100).all(axis=1)
+            is_sound = abs(table).max(axis=1) < 1e100
             costs = np.where(is_sound, table[:, 0], HOPELESS)
             if around:
                 rows = np.where(is_sound[:, None], table[:, 1:], 0).reshape(len(table), -1, height)

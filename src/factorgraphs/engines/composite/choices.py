@@ -123,7 +123,7 @@ def _mix(shares: Floats, moments: Floats, domains: list[Reals]) -> Floats:
 class Chooser(Approximator[Any]):
     @property
     def _optimiser(self) -> Optimiser:
-        return self.method.optimiser if isinstance(self.method, Laplace) else self.method  # type: ignore[no-any-return]
+        return self.method.optimiser if isinstance(self.method, Laplace) else self.method
 
     @property
     def _graph(self) -> Alternatives:

@@ -42,15 +42,19 @@ class Space(NamedTuple):
     slots: Floats
     block: Floats
     steps: Floats
-    index: Ints
+    configurations: Ints
     trials: Floats
     """A log weight and a rank, for each state and lane."""
     logs: Floats
     nodes: Floats
+    integrates: bool
+    """If not, the real variables are maximised."""
 
 
 class IntegratingWalker(Walker):
     """`flat` holds the discrete factors. The others are in `parts`, and `values` is their evidence."""
+
+    integrates = True
 
     def __init__(self, flat: Flat, prior: Floats, parts: Parts, values: Floats, tour: Tour) -> None:
         super().__init__(flat, prior)
@@ -82,6 +86,7 @@ class IntegratingWalker(Walker):
             np.empty((most, 2, lanes)),
             np.empty(most),
             self.flat.node_scratch(),
+            self.integrates,
         )
         uniforms = rng.random((count, len(tour.variables), lanes))
         arguments = (self.flat.terms, self.prior, self._bank, tour, space, states, uniforms, power, keep)
@@ -108,7 +113,10 @@ def sweep_integrated(
     power: float,
     keep: Keep,
 ) -> None:
-    """Leaves the final totals as the first of the trials. The trace is that of the first lane."""
+    """Leaves the final totals as the first of the trials. The trace is that of the first lane.
+
+    A power below one is that of the real part alone.
+    """
     trials = space.trials
     for i in range(max(len(uniforms), 1)):
         _run_stage(bank, tour, space, states, np.int64(OPENING), trials[0], True)
@@ -122,7 +130,9 @@ def sweep_integrated(
                     states[lane, variable] = state
                 _run_stage(bank, tour, space, states, stage + 1, trials[state], True)
             for lane in range(len(states)):
-                conditional(terms, variable, states[lane], 1.0, np.inf, prior[first:], logs, space.nodes)
+                conditional(
+                    terms, variable, states[lane], max(power, 1.0), np.inf, prior[first:], logs, space.nodes
+                )
                 _add_trials(trials, lane, power, logs)
                 states[lane, variable] = redraw(logs, uniforms[i, j, lane], keep, first)
             _run_stage(bank, tour, space, states, stage + 1, trials[0], False)
@@ -143,7 +153,13 @@ def _add_trials(trials: Floats, lane: int, power: float, logs: Floats) -> None:
 
 @leaf
 def _run_stage(
-    bank: Bank, tour: Tour, space: Space, states: Codes, stage: int, totals: Floats, with_totals: bool
+    bank: Bank,
+    tour: Tour,
+    space: Space,
+    states: Codes,
+    stage: int | np.int64,
+    totals: Floats,
+    with_totals: bool,
 ) -> None:
     lanes = len(states)
     for lane in range(lanes):
@@ -165,7 +181,7 @@ def _run_stage(
             _take_factor(bank, space, states, tour.factors.items[k], block)
         kept = 0 if is_total else tour.separators.start[edge + 1] - tour.separators.start[edge]
         logs, ranks = block[TOTALS, LOG_WEIGHT], block[TOTALS, MASSES]
-        for j in range(width - kept):
+        for j in range(width - kept if space.integrates else 0):
             leads, variances = block[j, j], block[j, VARIANCE]
             for lane in range(lanes):  # A loose variable draws the chain, so that it is reported.
                 logs[lane] += log(_deviation(variances[lane]) / abs(leads[lane])) if leads[lane] else 0.0
@@ -206,7 +222,7 @@ def _take_message(tour: Tour, space: Space, edge: int, block: Floats) -> None:
 
 @inline
 def _take_factor(bank: Bank, space: Space, states: Codes, number: int, block: Floats) -> None:
-    factor, row, index, lanes = bank.factors[number], block[NEXT], space.index, len(states)
+    factor, row, index, lanes = bank.factors[number], block[NEXT], space.configurations, len(states)
     scope = bank.scopes.items[bank.scopes.start[number] : bank.scopes.start[number + 1]]
     for lane in range(lanes):
         index[lane] = 0
@@ -245,7 +261,7 @@ def _take_factor(bank: Bank, space: Space, states: Codes, number: int, block: Fl
 @leaf
 def _take_row(block: Floats, steps: Floats) -> None:
     row, logs, ranks = block[NEXT], block[TOTALS, LOG_WEIGHT], block[TOTALS, MASSES]
-    fold(block, row, np.int64(0), len(block) - 2, steps)
+    fold(block, row, 0, len(block) - 2, steps)
     constants, magnitudes, variances = row[CONSTANT], row[MAGNITUDE], row[VARIANCE]
     for lane in range(len(logs)):
         b, v = constants[lane], variances[lane]

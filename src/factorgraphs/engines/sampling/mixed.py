@@ -77,7 +77,7 @@ class Mixed:
         parts = self.halves.parts
         sizes, lengths = np.maximum(parts.bank.sizes, 1), queries.sums(parts.dimensions[queries.items])
         budget.require(
-            16 * len(self.states) * table_sizes(queries, sizes) @ (1.0 + lengths) ** 2, "The answer"
+            16 * len(self.states) * float(table_sizes(queries, sizes) @ (1.0 + lengths) ** 2), "The answer"
         )
         pool, marginals = Pool(queries, sizes, parts.dimensions), self.halves.engine.marginals(queries)
         numbers, share = np.zeros((pool.length, len(self.states))), 1 / self.states.shape[1]

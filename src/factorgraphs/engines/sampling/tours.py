@@ -93,7 +93,7 @@ class _Forest:
 
     def depth_first(self) -> dict[int, int]:
         """The root of each node, in that order."""
-        roots, waiting = {}, [node for node, parent in enumerate(self.parent) if parent < 0]
+        roots, waiting = dict[int, int](), [node for node, parent in enumerate(self.parent) if parent < 0]
         while waiting:
             node = waiting.pop()
             roots[node] = roots.get(self.parent[node], node)
