@@ -45,7 +45,9 @@ _ENGINES: dict[str, dict[type, str]] = {
 
 def family_of(snapshot: Snapshot) -> str:
     if snapshot.has_choices and (snapshot.has_links or snapshot.has_densities):
-        raise ModelError("A graph with a Choice takes no densities, and no discrete children of real parents.")
+        raise ModelError(
+            "A graph with a Choice takes no densities, and no discrete children of real parents."
+        )
     if snapshot.has_links:
         return "logistic"
     if not snapshot.catalog.column_count:
