@@ -61,10 +61,7 @@ def test_random_networks(method, zeros):
                     if marginal.variable.is_real
                     else (found[name].probs, marginal.probs, 1)
                 )
-                assert (abs(ours - theirs) <= 5 * found[name].standard_error + 0.01 * scale).all(), (
-                    seed,
-                    name,
-                )
+                assert np.all(abs(ours - theirs) <= 5 * found[name].standard_error + 0.01 * scale), seed
             if found.log_evidence is not None:
                 assert abs(found.log_evidence - exact.log_evidence) < 5 * found.log_evidence_error + 0.01
     assert settled >= (3 if zeros and method is fg.Gibbs else 10)

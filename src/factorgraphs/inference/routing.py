@@ -27,6 +27,7 @@ _ENGINES: dict[str, dict[type, str]] = {
     },
     "Gaussian": {methods.BeliefPropagation: "continuous.gaussian.GaussianLoopy"},
     "hybrid": {
+        methods.Anytime: "composite.hybrids.HybridOpportunist",
         methods.ExpectationPropagation: "weak.methods.Expectations",
         methods.JoinGraph: "weak.methods.JoinGraphs",
         methods.MiniBucket: "weak.methods.MiniBuckets",

@@ -73,7 +73,7 @@ class Alternatives:
         self.switches: Ints = np.unique(np.concatenate(switches))
         self.discrete = Snapshot(catalog, discrete)
         self.flat = Flat(self.discrete)
-        self.factor_count = sum(len(each[1]) for each in (*self._plain, *self._options))
+        self.factor_count = sum(len(ids) for _, ids in self._plain) + sum(len(o.ids) for o in self._options)
         self.log_scales = np.zeros(self.sizes.sum())
         """The normalisers of each slot's factors."""
         for factor, _, slots in self._options:

@@ -19,12 +19,12 @@ from factorgraphs.runtime.budget import Budget
 from factorgraphs.structure.search import free_search
 
 
-def engine_of(snapshot: Snapshot) -> HybridEngine:
+def engine_of(snapshot: Snapshot, observed: Ints = NO_IDS) -> HybridEngine:
     def make() -> HybridEngine:
-        options = planner.Options(free_search(snapshot.catalog.count), True, NO_IDS)
+        options = planner.Options(free_search(snapshot.catalog.count), True, observed)
         return HybridEngine(snapshot.derived.get(Parts, lambda: Parts(snapshot)), options)
 
-    return snapshot.derived.get(HybridEngine, make)
+    return snapshot.derived.get((HybridEngine, observed.tobytes()), make)
 
 
 @dataclass
@@ -42,7 +42,7 @@ class _Source:
 
 
 def _resources(budget: Budget) -> Resources:
-    return Resources(budget.max_memory, budget.threads, budget.report)
+    return Resources(budget.max_memory, budget.threads, budget.report and budget.tick)
 
 
 def _account(**more: object) -> Account:

@@ -1,0 +1,51 @@
+"""Anytime on graphs with real variables."""
+
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import factorgraphs as fg
+from tests.collapsed.worlds import switching_chain
+
+
+def test_it_is_exact_when_it_can_be():
+    graph, evidence = switching_chain(8, np.random.default_rng(0))
+    found, exact = fg.infer(graph, evidence, method="anytime"), fg.infer(graph, evidence)
+    assert (found.method, found.exact) == ("junction-tree", True)
+    assert_allclose(found["x"].mean, exact["x"].mean)
+    assert len(found["x[2]"].components) == 256
+    best = fg.most_probable(graph, evidence, method="anytime")
+    assert best.optimal
+    assert_allclose(best["x"], fg.most_probable(graph, evidence)["x"])
+    assert fg.sample(graph, 5, evidence, method="anytime").exact
+    cases = pd.DataFrame({"y[1]": [0.5, None], "mode[2]": [None, 1]})
+    assert_allclose(
+        fg.infer(graph, cases, method="anytime").log_evidence, fg.infer(graph, cases).log_evidence
+    )
+
+
+def test_it_approximates_when_it_must():
+    graph, evidence = switching_chain(14, np.random.default_rng(1))
+    method, exact = fg.Anytime(seconds=1, max_entries=256), fg.infer(graph, evidence)
+    found = fg.infer(graph, evidence, method=method)
+    assert found.method in ("expectation-propagation", "importance-sampling")
+    assert not found.exact
+    assert_allclose(found["mode"].probs, exact["mode"].probs, atol=0.05)
+    drawn = fg.sample(graph, 2000, evidence, method=method, rng=0)
+    assert (drawn.method, drawn.exact) == ("importance-sampling", False)
+    assert_allclose(drawn.weights @ drawn["x"], exact["x"].mean, atol=0.06)
+    best = fg.most_probable(graph, evidence, method=fg.Anytime(max_entries=256))
+    assert (best.method, best.optimal) == ("annealing", False)
+    assert best.log_score == pytest.approx(fg.most_probable(graph, evidence).log_score)
+
+
+def test_what_it_cannot_do():
+    graph, evidence = switching_chain(60, np.random.default_rng(0))
+    with pytest.raises(fg.TooLarge, match="finite"):
+        fg.infer(graph, evidence, method=fg.Anytime(seconds=math.inf))
+    graph.add(fg.Normal(graph.real("z"), graph["x[3]"], sigma=[0, 1], given=graph["mode[3]"]))
+    with pytest.raises(fg.ModelError, match="zero variance"):
+        fg.most_probable(graph, evidence, method="anytime")
