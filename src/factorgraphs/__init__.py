@@ -30,6 +30,7 @@ from factorgraphs.model.approximations import (
     LikelihoodWeighting,
     MeanField,
     MiniBucket,
+    ParticleBeliefPropagation,
     Quadrature,
     TreeReweighted,
 )
@@ -130,6 +131,7 @@ __all__ = [
     "Or",
     "Order",
     "Parity",
+    "ParticleBeliefPropagation",
     "Plan",
     "PositionFix",
     "Posterior",

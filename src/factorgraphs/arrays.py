@@ -1,5 +1,6 @@
 """Array types, and helpers for ragged lists stored flat."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -82,3 +83,9 @@ def chain(*parts: Ragged) -> Ragged:
     """The lists of all the parts, in order."""
     lengths = np.concatenate([part.start[1:] - part.start[:-1] for part in parts])
     return Ragged(starts(lengths), np.concatenate([part.items for part in parts]))
+
+
+def blocks(count: int, cells: float) -> Iterator[slice]:
+    """Runs of items with so many cells each, that together fit the cache."""
+    length = max(int((1 << 17) // max(cells, 1)), 1)
+    return (slice(first, first + length) for first in range(0, count, length))

@@ -100,6 +100,14 @@ class Sources:
     def joints(self, scopes: Ints) -> Floats:
         return np.hstack(self._each("joints", "joints or components", scopes))
 
+    def components(self, variable: int) -> Floats | None:
+        """Normals that were fitted to particles, shaped `(rows, components, numbers)`. None without those."""
+        if not any(hasattr(case, "components") for case in self.cases):
+            return None
+        found = self._each("components", "components", variable)
+        most = max(map(len, found))
+        return np.array([np.pad(each, ((0, most - len(each)), (0, 0))) for each in found])
+
     def switches(self, variable: int) -> Ints:
         found = [case.switches(variable) for case in self.cases if hasattr(case, "switches")]
         return np.unique(np.concatenate([np.empty(0, np.int64), *found]))

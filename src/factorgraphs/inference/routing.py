@@ -10,6 +10,7 @@ from factorgraphs.model.methods import JunctionTree, Method
 from factorgraphs.model.optimisers import Laplace, Optimiser
 from factorgraphs.model.snapshot import Snapshot
 
+_PARTICLES: dict[type, str] = {methods.ParticleBeliefPropagation: "particles.method.Propagator"}
 _ENGINES: dict[str, dict[type, str]] = {
     "discrete": {
         methods.Anytime: "composite.anytime.Opportunist",
@@ -25,7 +26,7 @@ _ENGINES: dict[str, dict[type, str]] = {
         methods.MiniBucket: "minibuckets.methods.MiniBuckets",
         methods.TreeReweighted: "propagation.reweighted.Reweighted",
     },
-    "Gaussian": {methods.BeliefPropagation: "continuous.gaussian.GaussianLoopy"},
+    "Gaussian": {methods.BeliefPropagation: "continuous.gaussian.GaussianLoopy", **_PARTICLES},
     "hybrid": {
         methods.Anytime: "composite.hybrids.HybridOpportunist",
         methods.ExpectationPropagation: "weak.methods.Expectations",
@@ -37,8 +38,9 @@ _ENGINES: dict[str, dict[type, str]] = {
     "nonlinear": {
         methods.BeliefPropagation: "continuous.gaussian.GaussianLoopy",
         methods.ExpectationPropagation: "continuous.expectation.SiteMatcher",
+        **_PARTICLES,
     },
-    "non-Gaussian": {methods.ExpectationPropagation: "continuous.expectation.SiteMatcher"},
+    "non-Gaussian": {methods.ExpectationPropagation: "continuous.expectation.SiteMatcher", **_PARTICLES},
     "switched nonlinear": dict.fromkeys((Laplace, Optimiser), "composite.choices.Chooser"),
     "logistic": {methods.Quadrature: "quadrature.method.Integrator"},
 }

@@ -158,9 +158,12 @@ class ParticleBeliefPropagation(Approximation):
     """Messages on weighted points of each real variable, for posteriors that have several modes."""
 
     name = "particle-belief-propagation"
-    particles: int = 500
-    """For each variable."""
-    max_iterations: int = 40
+    particles: int = 400
+    """For each variable, in each round."""
+    tolerance: float = 0.03
+    """For the standard errors of the means and deviations, as shares of the deviations."""
+    max_iterations: int = 30
+    """Rounds of fresh particles."""
     seed: int | None = 0
 
 

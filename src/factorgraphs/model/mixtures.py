@@ -65,7 +65,7 @@ class Component(NamedTuple):
 
 
 class Mixture(Moments):
-    """A normal for each possible configuration of the discrete variables in `given`.
+    """A normal for each possible configuration of the discrete variables in `given`, or fitted ones.
 
     Iterate over it, or use its arrays, which have an axis of components after any rows.
     """
@@ -83,7 +83,8 @@ class Mixture(Moments):
         return len(self._kept)
 
     def __getitem__(self, i: int) -> Component:
-        index = np.unravel_index(self._kept[i], [variable.cardinality for variable in self.given] or 1)
+        shape = [variable.cardinality for variable in self.given] or self._kept[i] + 1
+        index = np.unravel_index(self._kept[i], shape)
         states = {v.name: v.declaration.states.labels[k] for v, k in zip(self.given, index, strict=False)}
         own = Moments(self._numbers[..., i, :], self._dim)
         return Component(states, plain(self.weight[..., i]), own.mean, own.variance, own.cov)

@@ -204,6 +204,9 @@ class Posterior(ByVariable[Any], Account):
 
     def _mixture(self, variable: Variable) -> Mixture:
         catalog = self._selection.catalog
+        fit = getattr(self._source, "components", None)
+        if fit and (fitted := fit(int(catalog.ids(variable)))) is not None:
+            return Mixture(variable, (), fitted if self._layout else fitted[0])
         given = [catalog.element(i) for i in self._source.switches(int(catalog.ids(variable))).tolist()]
         numbers = self.joint(*given, variable)._numbers
         count = math.prod(switch.cardinality for switch in given)

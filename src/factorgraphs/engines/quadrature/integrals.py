@@ -10,8 +10,8 @@ import numpy as np
 from numpy.polynomial import hermite_e
 from scipy.special import ndtr, ndtri
 
-from factorgraphs.arrays import Floats, Ints
-from factorgraphs.engines.quadrature.integrands import Integrals, Integrand, Peak, blocks, find_peak, moments
+from factorgraphs.arrays import Floats, Ints, blocks
+from factorgraphs.engines.quadrature.integrands import Integrals, Integrand, Peak, find_peak, moments
 from factorgraphs.engines.quadrature.nested import NODES_PER_LINE, Nested
 from factorgraphs.runtime.budget import Budget
 

@@ -1,7 +1,6 @@
 """A standard normal times some links. It is log-concave, so it has one peak and light tails."""
 
 import math
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,16 +9,9 @@ from scipy.special import erfcx, log_ndtr
 from factorgraphs.arrays import Flags, Floats, Ints
 from factorgraphs.runtime.budget import Budget
 
-_BLOCK = 1 << 17
 _NEWTON_STEPS = 60
 _METROPOLIS_STEPS = 60
 _DEGREES = 5
-
-
-def blocks(count: int, cells: float) -> Iterator[slice]:
-    """Runs of items with so many cells each, that together fit the cache."""
-    length = max(int(_BLOCK // max(cells, 1)), 1)
-    return (slice(first, first + length) for first in range(0, count, length))
 
 
 def triangle(rows: Any) -> Floats:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factorgraphs.arrays import Floats, Ints
+from factorgraphs.arrays import Floats, Ints, blocks
 from factorgraphs.engines.discrete.execution import Resources
 from factorgraphs.engines.discrete.planner import NO_IDS
 from factorgraphs.engines.estimates import Approximator, Drawn, Estimate, Found, Request
 from factorgraphs.engines.quadrature.absorbed import Absorbed, exact_engine, rows_at
 from factorgraphs.engines.quadrature.clusters import Clusters, Links
-from factorgraphs.engines.quadrature.integrands import blocks, draw
+from factorgraphs.engines.quadrature.integrands import draw
 from factorgraphs.errors import ModelError
 from factorgraphs.model.accounts import Account
 from factorgraphs.model.approximations import Quadrature

@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 from numpy.polynomial import legendre
 
-from factorgraphs.arrays import Flags, Floats, Ints
-from factorgraphs.engines.quadrature.integrands import Integrals, Integrand, Peak, blocks, moments
+from factorgraphs.arrays import Flags, Floats, Ints, blocks
+from factorgraphs.engines.quadrature.integrands import Integrals, Integrand, Peak, moments
 from factorgraphs.runtime.budget import Budget
 
 NODES_PER_LINE = 130

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from factorgraphs.arrays import Flags, Floats, Ints, Ragged, chain, spans, starts
+from factorgraphs.arrays import Flags, Floats, Ints, Ragged, blocks, chain, spans, starts
 from factorgraphs.engines.discrete.execution import Resources
 from factorgraphs.engines.hybrid.chunks import Collected, RowIndex, collect_all
 from factorgraphs.engines.hybrid.exact import HybridEngine, Marginals
 from factorgraphs.engines.quadrature import integrals
 from factorgraphs.engines.quadrature.clusters import Batch, Clusters
-from factorgraphs.engines.quadrature.integrands import Integrals, Integrand, blocks
+from factorgraphs.engines.quadrature.integrands import Integrals, Integrand
 from factorgraphs.errors import TooLarge, listing
 from factorgraphs.model.evidence import Evidence
 from factorgraphs.runtime.budget import Budget

@@ -1,0 +1,1 @@
+"""Particle belief propagation, for posteriors with several modes."""
