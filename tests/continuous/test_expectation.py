@@ -63,6 +63,7 @@ def with_prior(function, *data, sigma=1.0):
         (probit, (1e4,), around(0, 1e-4)),
         (clutter, (1.7, 1.0), around(0, 1)),
         (clutter, (1.7, 1e-6), around(1.7, 1e-6)),
+        (lambda x: np.logaddexp(-((x * x - 2) ** 2) / 2e-6, -7), (), np.linspace(-8, 8, 200_001)),
         (box, (40.0, 40.5), np.linspace(40, 40.5, 1_000_001)[1:-1]),
         (lambda x: -(((x - 300) / 1e-3) ** 2) / 2, (), around(300, 1e-3)),
     ],
@@ -122,6 +123,16 @@ def test_a_long_regression_matches_the_closed_form_of_probit_sites():
     found = fg.infer(graph)
     assert found[w].mean == pytest.approx(mean, abs=1e-6)
     assert found[w].cov == pytest.approx(cov, abs=1e-6)
+
+
+def test_many_logistic_factors_under_a_vague_prior_do_not_overshoot():
+    slopes = np.random.default_rng(0).normal(0.5, 1, 300)
+    graph, x = with_prior(lambda x, slope: -np.logaddexp(0, -slope * x), slopes, sigma=1000)
+    points = np.linspace(0, 3, 601)
+    _, mean, variance = on_grid(points, -np.logaddexp(0, -slopes * points[:, None]).sum(axis=1))
+    found = fg.infer(graph, method=fg.ExpectationPropagation(max_iterations=40))
+    assert found.converged
+    assert (found[x].mean, found[x].variance) == pytest.approx((mean, variance), rel=0.01)
 
 
 def test_gaussian_densities_on_loops_are_exact():
@@ -194,6 +205,19 @@ def test_frames_and_impossible_rows():
     found = fg.infer(graph, pd.DataFrame({"x": [None, 1.0, -1.0]}), on_impossible="flag")
     assert found[x].mean[:2] == pytest.approx([np.sqrt(2 / np.pi), 1], abs=1e-6)
     assert found.log_evidence == pytest.approx([np.log(0.5), stats.norm.logpdf(1), -np.inf], abs=1e-6)
+
+
+def test_threads_change_no_digit():
+    graph, rng = fg.FactorGraph(), np.random.default_rng(0)
+    x = graph.real("x", shape=(25, 25))
+    for gaps in (x[1:] - x[:-1], x[:, 1:] - x[:, :-1]):
+        graph.add(fg.Normal(gaps, sigma=0.3))
+    graph.add(fg.density(poisson)(x, rng.poisson(3, x.shape)))
+    one, two = (
+        fg.infer(graph, method=fg.ExpectationPropagation(max_iterations=3), threads=n) for n in (1, 2)
+    )
+    assert np.array_equal(one[x].mean, two[x].mean)
+    assert one.verdict().endswith("because it reached max_iterations")
 
 
 def test_refusals():

@@ -20,7 +20,9 @@ from factorgraphs.runtime.budget import Budget
 
 _BY_CHOLESKY, _WITH_NEGATIVES = 1e9, 1e13
 """Inflations. Past the first the factor is made from rows, which cannot be done with negative sites."""
-_VAGUE, _SLOWEST, _HALVINGS = 1e-6, 0.05, 12
+_VAGUE, _SLOWEST = 1e-6, 0.05
+"""The precision of sites that cannot start flat, and the least share of an update that damping leaves."""
+_LEAP, _RETREATS = 3, 8
 
 
 class SiteMatcher(Approximator[ExpectationPropagation]):
@@ -144,57 +146,85 @@ class Run:
         self._values, self.cost = case.at(normal.mean)
         lists = [_lists(each.components) for each in self.sites]
         found = normal.covariances(self.system, chain(singletons(order[:0]), *lists))
-        self.change = 0.0
+        changes = [np.zeros(1)]
         for each, form in zip(self.sites, forms, strict=True):
             own, found = np.split(found, [each.components.size * each.width])
-            moved, before = each.project(steps), getattr(each, "sigmas", 0)
-            each.forms = form.copy()
-            each.forms[..., -1] += np.matvec(form[..., :-1], moved)
+            before = each.sigmas
+            each.move(form, steps)
             each.see(normal.mean, own.reshape(-1, each.width, each.width))
-            changes = np.maximum(abs(moved), abs(each.sigmas - before)) / each.sigmas
-            self.change = max(self.change, (changes - each.noise[:, None]).max())
+            change = np.array([each.step, each.sigmas - before]) / each.sigmas
+            changes.append(np.where(abs(change) > each.noise[:, None], change, 0).ravel())
+        self._change = np.concatenate(changes)
+        """Of the sites' marginals, in standard deviations."""
         return True
 
-    def _advance(self, matches: list[Match], rate: float) -> float:
-        """Returns the share of the update that could be taken."""
-        for _ in range(_HALVINGS):
-            if self._adopt(
-                [s.forms + rate * (m.forms - s.forms) for s, m in zip(self.sites, matches, strict=True)]
-            ):
-                return rate
-            rate /= 2
-        self._adopt([each.forms for each in self.sites])
-        return 0.0
+    def _towards(self, targets: list[Floats], rate: float) -> bool:
+        return self._adopt([s.forms + rate * (t - s.forms) for s, t in zip(self.sites, targets, strict=True)])
 
-    def estimate(self, method: ExpectationPropagation) -> Estimate:
-        account, rate = Account(skipped=0, residual=math.inf, exact=not self.sites), 1 - method.damping
-        matches = [each.match() for each in self.sites]
-        if any(map(Sites.is_refuted, self.sites, matches)):
-            return Estimate.impossible()
+    def _advance(self, matches: list[Match], rate: float) -> float:
+        """Update the sites, and match anew. Returns the share of the update that was taken."""
+        sigmas, pulls = [each.sigmas for each in self.sites], self._pulls(matches)
+        for each in self.sites:
+            each.former = each.forms
+        while not self._towards([match.forms for match in matches], rate):
+            if (rate := rate / 2) < _SLOWEST**3:
+                self._adopt([each.forms for each in self.sites])
+                return 0.0
+        matches[:], steps, change = map(Sites.match, self.sites), [s.step for s in self.sites], self._change
+        # Like Newton's method, a long step can overshoot. The sites then pull back as hard as they pushed.
+        is_long = any((abs(step) > _LEAP * sigma).any() for step, sigma in zip(steps, sigmas, strict=True))
+        for _ in range(_RETREATS * is_long):
+            if sum(map(np.vdot, self._pulls(matches), steps)) < -0.5 * sum(map(np.vdot, pulls, steps)):
+                break
+            if not self._towards([each.former for each in self.sites], 0.5):
+                self._adopt([each.forms for each in self.sites])
+            matches[:] = map(Sites.match, self.sites)
+        self._change = change
+        return rate
+
+    def _pulls(self, matches: list[Match]) -> list[Floats]:
+        return [(match.forms - each.forms)[..., -1] for match, each in zip(matches, self.sites, strict=True)]
+
+    def _iterate(self, method: ExpectationPropagation, matches: list[Match]) -> Account:
+        """All sites at once, with more damping while they swing. `matches` follows them."""
+        account = Account(skipped=0, residual=math.inf, exact=not self.sites)
+        rate, before = 1.0 - method.damping, 0 * self._change
         for account.iterations in range(1, method.max_iterations + 1):
             self.team.fraction = account.iterations / method.max_iterations
-            taken = self._advance(matches, rate)
-            account.skipped += sum(int(m.is_skipped.sum()) if taken else len(m.is_skipped) for m in matches)
-            matches = [each.match() for each in self.sites]
+            account.skipped += sum(int(match.is_skipped.sum()) for match in matches)
+            if not (taken := self._advance(matches, rate)):
+                account.skipped += sum(len(match.forms) for match in matches)
+                account.reason = "every update makes the posterior improper"
+                return account
+            change = self._change / taken
             # Among many sites, each may nearly match while their sum is still far off.
-            residual = float(max([self.change / (taken or 1), *(match.mismatch.max() for match in matches)]))
-            rate = min(1.2 * rate, 1 - method.damping) if residual < account.residual else 0.7 * rate
-            account.residual, rate = residual, max(rate, min(_SLOWEST, 1 - method.damping))
-            if residual < method.tolerance or not taken:
+            residual = float(max([abs(change).max(), *(match.mismatch.max() for match in matches)]))
+            is_swinging = change @ before < -0.5 * (before @ before)
+            rate *= 0.5 if is_swinging else 0.97 if residual > account.residual else 1.3
+            account.residual, rate, before = residual, min(max(rate, _SLOWEST), 1 - method.damping), change
+            if residual < method.tolerance:
                 break
-        account.reason = self._fault(matches) or (
-            None
-            if account.residual < max(method.tolerance, 1e-12)
-            else "it reached max_iterations"
-            if taken
-            else "every update makes the posterior improper"
-        )
-        account.converged, case = account.reason is None, self.case
+        if not account.residual < max(method.tolerance, 1e-12):
+            account.reason = "it reached max_iterations"
+        return account
+
+    def estimate(self, method: ExpectationPropagation) -> Estimate:
+        case, matches = self.case, [each.match() for each in self.sites]
+        if any(map(Sites.is_refuted, self.sites, matches)):
+            return Estimate.impossible()
+        account, fault = self._iterate(method, matches), self._fault(matches)
+        account.reason = fault or account.reason
+        account.converged = account.reason is None
         spread = np.log(math.sqrt(2 * math.pi) / self.system.pivots())[self.normal.order][~case.is_held].sum()
         log_z = case.model.log_scale - self.cost + spread + sum(match.log_scales.sum() for match in matches)
         covariances = self.normal.covariances(self.system, Ragged(case.first, np.arange(case.first[-1])))
         numbers = case.numbers(self.normal.mean, covariances)
-        return Estimate(numbers, log_z if math.isfinite(log_z) else None, account, source=self.normal)
+        return Estimate(
+            numbers,
+            log_z if math.isfinite(log_z) and not any(m.is_skipped.any() for m in matches) else None,
+            account,
+            source=self.normal,
+        )
 
     def _fault(self, matches: list[Match]) -> str | None:
         for each, match in zip(self.sites, matches, strict=True):

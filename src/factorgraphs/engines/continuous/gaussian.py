@@ -25,7 +25,7 @@ _FAR = 1e4
 _ROUNDING, _HIDDEN = 1e-12, 1e-3
 """A residual that is only rounding, and a step whose gain the rounding of the cost may hide."""
 _GROWTH = 1e5
-_SOUND, _SINGULAR = 1e-7, 1e-11
+_SOUND, _SINGULAR = 1e-6, 1e-10
 """A belief's least pivot over its diagonal. Rounding is magnified by the inverse of that."""
 _NUDGE, _HALVINGS = 1e-3, 40
 _DIVERGED = "the means diverge, which more damping or the sequential schedule may cure"
@@ -114,7 +114,7 @@ class Run:
         if not passes.conditioning > _SINGULAR or not np.isfinite(passes.steps).all():
             raise ModelError(
                 "Belief propagation met a belief that is singular to double precision, or out of its range. "
-                "Rescale the variables, or use the default method."
+                "Rescale the variables, give a nonlinear graph a better guess, or use the default method."
             )
         if self.is_linear or account.converged:
             self._arrive(self.case.moved(self.state, passes.steps), passes.steps.copy())
@@ -123,6 +123,7 @@ class Run:
         account.exact = account.converged and self.is_linear and passes.along_forest is not None
         account.exact &= passes.conditioning > _SOUND and account.residual < _ROUNDING
         account.reason = None if account.converged else account.reason
+        account.cost = None if self.is_linear else self.cost
         return self
 
     def _iterate(self) -> None:
@@ -143,7 +144,7 @@ class Run:
                     return
                 lowest = math.inf
             elif account.iterations % _RELINEARISE == 0:
-                length = self._length()
+                length = self._length(passes.pivots)
                 if (
                     length > (max(_FAR, moved / _ROUNDING) if self.is_linear else _WORTH_IT)
                     and self._descend()
@@ -162,11 +163,11 @@ class Run:
         moved, tightened = passes.sweep(self.method.schedule, damping, passes.links)
         return moved / (1 - damping), tightened / (1 - damping)
 
-    def _length(self) -> float:
+    def _length(self, precisions: Floats) -> float:
         """Of the longest step in standard deviations, beyond the rounding of its variable."""
         model = self.case.model
         grain = 1e-15 * np.maximum.reduceat(abs(self.state), model.column_start[:-1]).repeat(model.freedoms)
-        return float(((abs(self.passes.steps) - grain) * np.sqrt(self.passes.pivots)).max())
+        return float(((abs(self.passes.steps) - grain) * np.sqrt(precisions)).max())
 
     def _settle(self, tolerance: float) -> bool:
         """The messages are still. Returns whether that is the end."""
@@ -176,7 +177,8 @@ class Run:
                 "the messages stand still, and the graph is too ill-conditioned to check the means"
             )
             return True
-        length = self._length()
+        # In a linear graph, the stiffest factors show a step's rounding most.
+        length = self._length(passes.conditionals()[1][passes.diagonal] if self.is_linear else passes.pivots)
         account.converged = length < (_FAR if self.is_linear else tolerance)
         if not self.is_linear:
             account.residual = max(account.residual, length)

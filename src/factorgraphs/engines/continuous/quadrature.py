@@ -6,7 +6,7 @@ Coordinates are such that the current marginal is the standard normal, but the m
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,8 @@ _EDGES = np.array([-30, -6, -2.6, -1.3, 0, 1.3, 2.6, 6, 30])
 """Of the first panels, in arcsinh(z). The outermost reach 5e12."""
 _TOLERANCE, _NEGLIGIBLE = 1e-6, 25
 """The first is for the coarser of two rules. The second is a log below the peak."""
+_RESOLVED, _STEEP = 3, 1e4
+"""How far a log may rise between two nodes, and how far an exponent may range over the sigma points."""
 _ROUNDS, _MOST_PANELS, _POINTS = 24, 400, 1 << 16
 
 
@@ -46,18 +48,22 @@ class Moments(NamedTuple):
 
 class Tilted(NamedTuple):
     tape: Tape
+    outputs: int
     forms: Floats
     """For each density, the state of `tilted_tape`."""
     budget: Budget
 
     def logs(self, owners: Ints, points: Floats) -> Floats:
-        """`points` has a row of them for each owner. Where a log is NaN, there is no mass."""
-        count, out = math.prod(points.shape[:2]), np.empty(points.shape[:2])
+        """`points` has a row of them for each owner. The outputs come first. NaN counts as no mass."""
+        count, out = math.prod(points.shape[:2]), np.empty((*points.shape[:2], self.outputs))
         places = (owners * self.forms[0].size).repeat(points.shape[1])[:, None]
         inputs = Inputs(places, np.ascontiguousarray(points).reshape(count, -1), np.empty(0))
-        play(self.tape, self.forms.ravel(), inputs, out.ravel(), np.arange(count), range(count))
+        play(
+            self.tape, self.forms.ravel(), inputs, out.ravel(), self.outputs * np.arange(count), range(count)
+        )
         self.budget.tick()
-        return np.where(out < math.inf, out, -math.inf)
+        out[~(out < math.inf)] = -math.inf
+        return np.moveaxis(out, 2, 0)
 
     def landmarks(self) -> Floats:
         """Planes [offset | slopes] near which a peak or a jump is likely: where an input is zero."""
@@ -106,7 +112,7 @@ class Tilted(NamedTuple):
             inner = self._along_last(owners[lines].repeat(z.shape[1]), z.reshape(-1, 1))
             logs, means, covs, _ = (part.reshape(*z.shape, *part.shape[1:]) for part in inner)
             errors[lines[((logs == math.inf) & (abs(z) < 3)).any(axis=1)]] = math.inf
-            return np.where(logs < math.inf, logs, -math.inf), np.nan_to_num(means), np.nan_to_num(covs)
+            return np.where(logs < math.inf, logs, -math.inf)[None], np.nan_to_num(means), np.nan_to_num(covs)
 
         cavity = self.forms[owners, -2:, 1]
         found = _adapt(at, np.c_[self._centres(owners)[:, 0], cavity[:, 0] / cavity[:, 1]])
@@ -117,27 +123,30 @@ class Tilted(NamedTuple):
         rank = self.forms.shape[2] - 1
         centres, roots = np.zeros((len(owners), rank)), np.tile(unit := np.eye(rank), (len(owners), 1, 1))
 
-        def rule(order: int) -> tuple[Floats, Floats, Floats]:
+        def rule(order: int) -> tuple[Floats, ...]:
             nodes, log_weights = _hermite(order, rank)
-            logs = self.logs(owners, centres[:, None] + nodes @ roots.swapaxes(1, 2)) + log_weights
+            outputs = self.logs(owners, centres[:, None] + nodes @ roots.swapaxes(1, 2))
+            logs = outputs[0] + log_weights
             weights = np.exp(logs - (top := logs.max(axis=1))[:, None])
             mass, mean, cov = _pooled(weights, nodes, None)
-            return top + np.log(mass), mean, cov
+            return top + np.log(mass), mean, cov, outputs[1:]
 
         for attempts_left in range(3 if rank == 2 else 30, -1, -1):
-            logs, mean, cov = rule(ORDERS[rank][0])
+            logs, mean, cov, exponents = rule(ORDERS[rank][0])
             is_off = np.maximum(abs(mean).max(axis=1), abs(cov - unit).max(axis=(1, 2))) > 0.5
             if not (attempts_left and is_off.any()):
                 break
             centres[is_off] += np.matvec(roots, mean)[is_off]
             roots[is_off] = roots[is_off] @ np.linalg.cholesky(cov[is_off] + 0.05 * unit)
-        gaps = zip((logs, mean, cov), rule(ORDERS[rank][1]), strict=True)
+        gaps = zip((logs, mean, cov), rule(ORDERS[rank][1]), strict=False)
         error = np.max([abs(a - b).reshape(len(owners), -1).max(axis=1) for a, b in gaps], axis=0) + is_off
         # A narrow peak may hide between the points.
         suspects, smooth = self._centres(owners), logs - rank / 2 * math.log(2 * math.pi)
         away = np.linalg.solve(roots, (suspects - centres)[..., None])[..., 0] - mean
         expected = smooth - np.minimum(np.vecdot(away, away) / 2, _NEGLIGIBLE)
-        error += self.logs(owners, suspects[:, None])[:, 0] > expected + 2
+        error += self.logs(owners, suspects[:, None])[0, :, 0] > expected + 2
+        tops, ranges = exponents.max(axis=2), np.ptp(exponents, axis=2)
+        error += ((ranges > _STEEP) & (tops < _RESOLVED) & (tops > -ranges / 100)).any(axis=0)
         log_mass = logs + np.linalg.slogdet(roots)[1]
         return Moments(log_mass, centres + np.matvec(roots, mean), roots @ cov @ roots.swapaxes(1, 2), error)
 
@@ -169,20 +178,28 @@ Integrand = Callable[[Ints, Floats], tuple[Floats, Floats, Floats | None]]
 """From the lines of some panels and their nodes, to logs, and the point and spread that each stands for."""
 
 
-def _measure(at: Integrand, lines: Ints, middles: Floats, halves: Floats) -> list[np.ndarray]:
+def _hidden_peaks(logs: Floats, below: float) -> Floats:
+    """How high each row may rise between nodes, where that is far. Secants bound a concave log."""
+    rows, left = np.nonzero((logs[:, 1:-1] > logs[:, :-2]) & (logs[:, 1:-1] >= logs[:, 2:]))
+    peaks, ratios, hidden = logs[rows, left + 1], _GAPS[left + 1] / _GAPS[left], np.full(len(logs), -math.inf)
+    gains = np.maximum((peaks - logs[rows, left]) * ratios, (peaks - logs[rows, left + 2]) / ratios)
+    is_open = (gains > _RESOLVED + 1e-10 * abs(peaks)) & (peaks < below)
+    np.maximum.at(hidden, rows[is_open], (peaks + gains)[is_open])
+    return hidden
+
+
+def _measure(at: Integrand, lines: Ints, middles: Floats, halves: Floats) -> list[Any]:
     """Masses and errors come plain and weighted by z², in units of each panel's top."""
     z = np.sinh(middles[:, None] + halves[:, None] * _NODES)
-    logs, points, spreads = at(lines, z)
+    (logs, *exponents), points, spreads = at(lines, z)
     tops, squares = np.maximum(logs.max(axis=1), -1e300), z * z
     values = np.exp(logs - tops[:, None]) * np.sqrt(1 + squares) * halves[:, None]
     mass, mean, cov = _pooled(values * _WEIGHTS, points, spreads)
     squares *= values
     masses, errors = np.c_[mass, squares @ _WEIGHTS], abs(np.c_[values @ _ERRORS, squares @ _ERRORS])
-    # A concave log stays below its secants, which bounds a peak between the nodes, however low those are.
-    rows, left = np.nonzero((logs[:, 1:-1] > logs[:, :-2]) & (logs[:, 1:-1] >= logs[:, 2:]))
-    peaks, ratios, hidden = logs[rows, left + 1], _GAPS[left + 1] / _GAPS[left], np.full(len(z), -math.inf)
-    gains = np.maximum((peaks - logs[rows, left]) * ratios, (peaks - logs[rows, left + 2]) / ratios)
-    np.maximum.at(hidden, rows, np.where(gains > 3 + 1e-10 * abs(peaks), peaks + gains, -math.inf))
+    hidden = _hidden_peaks(logs, math.inf)
+    for exponent in exponents:
+        hidden = np.maximum(hidden, np.where(_hidden_peaks(exponent, _RESOLVED) > -700, tops, -math.inf))
     return [lines, middles, halves, tops, hidden, masses, errors, mean, cov]
 
 

@@ -147,14 +147,18 @@ def basis_of(slopes: Floats) -> Floats:
 
 
 @lru_cache(256)
-def tilted_tape(formula: Formula, inputs: int, rank: int) -> Tape:
-    """The log of a factor and its cavity at a point z. The state has a row [offset | slopes] for each input,
-    and then the cavity's [0 | pulls] and [0 | precisions].
+def tilted_tape(formula: Formula, inputs: int, rank: int) -> tuple[Tape, int]:
+    """The log of a factor and its cavity at a point z, and then each nonlinear exponent within it, where a
+    mixture hides its peaks. With the number of those outputs.
+
+    The state has a row [offset | slopes] for each input, then the cavity's [0 | pulls] and [0 | precisions].
     """
+    exponents = [n[1] for n in formula.nodes if n[0] == "exp" and formula.nodes[n[1]][0] != "input"]
     recording = Recording(Traced)
     z, rows = recording.inputs(rank), [recording.inputs(1 + rank) for _ in range(inputs + 2)]
     *forms, pulls, precisions = rows
     values = [sum((a * x for a, x in zip(row[1:], z, strict=True)), row[0]) for row in forms]
     cavity = sum(x * (h - 0.5 * k * x) for x, h, k in zip(z, pulls[1:], precisions[1:], strict=True))
     places = [(OWN, 0, i) for i in range(rank)] + [(STATE, 0, i) for i in range(len(rows) * (1 + rank))]
-    return compile_tape(recording.formula([cavity + formula.run(values, apply, float)[0]]), places)
+    log, *others = Formula(formula.nodes, (*formula.outputs, *exponents)).run(values, apply, float)
+    return compile_tape(recording.formula([cavity + log, *others]), places), 1 + len(others)

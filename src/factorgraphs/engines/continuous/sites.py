@@ -44,6 +44,7 @@ class Sites:
                 f"{ridge.title} is nonlinear in {self.rank} directions, and quadrature takes up to "
                 f"{max(ORDERS)}. Return independent terms as a vector, or split it into smaller factors."
             )
+        case.budget.require(64.0 * self.components.size * self.width, f"The covariances of {ridge.title}")
         self._is_idle: Flags = ~np.asarray(self.basis.any(axis=2))
         self._slopes = ridge.slopes @ self.basis.swapaxes(1, 2)
         columns = (which.reshape(-1, 1) * self.width + np.arange(self.width)).repeat(self.rank, axis=0)
@@ -51,10 +52,15 @@ class Sites:
             (self.basis.ravel(), columns.ravel(), self.width * np.arange(count * self.rank + 1)),
             (count * self.rank, self.components.size),
         )
-        self.forms = np.zeros((count, self.rank, self.rank + 1))
+        self.forms, self.former = np.zeros((2, count, self.rank, self.rank + 1))
+        """The sites, and what they were before the latest update."""
+        self.sigmas = np.zeros((count, self.rank))
 
-    def project(self, steps: Floats) -> Floats:
-        return np.asarray(np.matvec(self.basis, steps[self._own]))
+    def move(self, forms: Floats, steps: Floats) -> None:
+        """Take these sites, about a mean that has taken these steps. The former ones follow it too."""
+        self.step = np.matvec(self.basis, steps[self._own])
+        self.former, self.forms = both = np.array([self.former, forms])
+        both[..., -1] += np.matvec(both[..., :-1], self.step)
 
     def blocks(self, forms: Floats) -> tuple[Floats, Floats, Floats]:
         """Each block as R'R - diag(d), since a sparse factor takes only rows and a diagonal. Returns the
@@ -102,7 +108,7 @@ class Sites:
             np.where(is_proper[:, None], precisions, 1),
         )
         tape = tilted_tape(self.ridge.formula, self._offsets.shape[1], self.rank)
-        log_mass, mean, cov, error = Tilted(tape, forms, self._case.budget.silent()).moments()
+        log_mass, mean, cov, error = Tilted(*tape, forms, self._case.budget.silent()).moments()
         is_sound = is_proper & np.isfinite(log_mass + cov.sum(axis=(1, 2)))
         is_sound[is_sound] = np.linalg.eigvalsh(cov[is_sound])[:, 0] > 0
         mean[~is_sound], cov[~is_sound] = 0, unit
