@@ -34,7 +34,7 @@ def sweep_seconds(graph, sweeps=30):
 def gaussian_propagation(options):
     """Gaussian belief propagation on a scalar grid, on one thread"""
     yield header("Grid", "One sweep", "SciPy's CSR product", "Sweep over product", "Sweeps", "Whole call")
-    fg.infer(grid(3)[0], method="belief-propagation")
+    fg.infer(grid(100)[0], method="belief-propagation")
     for side in (100, 300, 1000):
         graph, x, matrix, readings = grid(side)
         whole, posterior = timed(partial(fg.infer, graph, method="belief-propagation"))
