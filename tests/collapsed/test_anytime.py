@@ -49,3 +49,35 @@ def test_what_it_cannot_do():
     graph.add(fg.Normal(graph.real("z"), graph["x[3]"], sigma=[0, 1], given=graph["mode[3]"]))
     with pytest.raises(fg.ModelError, match="zero variance"):
         fg.most_probable(graph, evidence, method="anytime")
+
+
+@pytest.mark.parametrize("side", [5, 50])
+def test_gaussian_grids(side):
+    graph = fg.FactorGraph()
+    x = graph.real("x", shape=(side, side))
+    graph.add(fg.Normal(x[1:] - x[:-1], sigma=1))
+    graph.add(fg.Normal(x[:, 1:] - x[:, :-1], sigma=1))
+    graph.add(fg.Normal(1 * x, np.random.default_rng(0).normal(size=x.shape), sigma=1))
+    evidence = {x[0, 0]: 3}
+    found, exact = fg.infer(graph, evidence, method="anytime"), fg.infer(graph, evidence)
+    assert found.exact
+    assert found.log_evidence == pytest.approx(exact.log_evidence)
+    assert_allclose(found[x].variance, exact[x].variance)
+    assert_allclose(found.joint(x[1, 1], x[3, 3]).cov, exact.joint(x[1, 1], x[3, 3]).cov)
+    best = fg.most_probable(graph, evidence, method="anytime")
+    assert best.optimal
+    assert best.log_score == pytest.approx(fg.most_probable(graph, evidence).log_score)
+    drawn = fg.sample(graph, 400, evidence, method="anytime", rng=0)
+    assert_allclose(drawn[x[2, 2]].mean(), exact[x[2, 2]].mean, atol=0.1)
+
+
+def test_a_gaussian_graph_without_time_for_a_factor(monkeypatch):
+    monkeypatch.setattr("factorgraphs.engines.composite.hybrids._RATE", 0)
+    graph = fg.FactorGraph()
+    x = graph.real("x", shape=6)
+    graph.add(fg.Normal(x - x[[1, 2, 3, 4, 5, 0]], sigma=1))
+    graph.add(fg.Normal(1 * x, np.arange(6.0), sigma=1))
+    for verb in (fg.infer, fg.most_probable):
+        found = verb(graph, method="anytime")
+        assert (found.method, found.exact, found.converged) == ("belief-propagation", False, True)
+    assert_allclose(found[x], fg.infer(graph)[x].mean, atol=1e-4)

@@ -126,7 +126,7 @@ def test_linear_choices_agree_with_the_hybrid_engine(evidence):
 
 
 def test_a_search_respects_mutual_exclusion():
-    readings = np.random.default_rng(0).permutation(8) + 0.1
+    readings = np.random.default_rng(0).permutation(7) + 0.1
     best = fg.most_probable(associations(readings, True)[0])
     assert_allclose(best["which"], readings.round())
     assert not best.optimal

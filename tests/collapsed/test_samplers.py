@@ -9,17 +9,9 @@ from numpy.testing import assert_allclose
 
 import factorgraphs as fg
 from tests import clg
-from tests.collapsed.worlds import switching_chain
+from tests.collapsed.worlds import deviations, switching_chain
 
 both = pytest.mark.parametrize("method", [fg.Gibbs, fg.ImportanceSampling])
-
-
-def deviations(found, exact, name):
-    """Errors, in standard errors."""
-    ours, theirs = (
-        getattr(each[name], "mean" if each[name].variable.is_real else "probs") for each in (found, exact)
-    )
-    return np.ravel((ours - theirs) / (found[name].standard_error + 1e-9))
 
 
 @both

@@ -38,3 +38,11 @@ def switching_chain(steps, rng, stay=0.85, blur=0.5):
     for m in (rng.random(steps) > stay).cumsum() % 2:
         levels.append(rng.normal(slopes[m] * levels[-1] + drifts[m], pushes[m]))
     return graph, {"y": rng.normal(levels, blur)}
+
+
+def deviations(found, exact, name):
+    """Errors, in standard errors."""
+    ours, theirs = (
+        getattr(each[name], "mean" if each[name].variable.is_real else "probs") for each in (found, exact)
+    )
+    return np.ravel((ours - theirs) / (found[name].standard_error + 1e-9))

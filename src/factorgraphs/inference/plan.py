@@ -328,6 +328,10 @@ class Plan:
 
     @cached_property
     def _outline(self) -> Outline:
+        if self._snapshot.has_choices:
+            raise ModelError(
+                "A graph with a Choice has a tree for each configuration, so no one width or order."
+            )
         if self._is_nonlinear:
             return outline(self._snapshot, self._observed, self._max_memory)
         return self._marginals.outline(self._max_memory)

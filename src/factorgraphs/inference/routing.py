@@ -7,7 +7,7 @@ from factorgraphs.engines.estimates import Approximator
 from factorgraphs.errors import ModelError, listing
 from factorgraphs.model import approximations as methods
 from factorgraphs.model.methods import JunctionTree, Method
-from factorgraphs.model.optimisers import Laplace, Optimiser
+from factorgraphs.model.optimisers import Dogleg, GaussNewton, Laplace, LevenbergMarquardt
 from factorgraphs.model.snapshot import Snapshot
 
 _PARTICLES: dict[type, str] = {methods.ParticleBeliefPropagation: "particles.method.Propagator"}
@@ -26,7 +26,11 @@ _ENGINES: dict[str, dict[type, str]] = {
         methods.MiniBucket: "minibuckets.methods.MiniBuckets",
         methods.TreeReweighted: "propagation.reweighted.Reweighted",
     },
-    "Gaussian": {methods.BeliefPropagation: "continuous.gaussian.GaussianLoopy", **_PARTICLES},
+    "Gaussian": {
+        methods.Anytime: "composite.gaussians.GaussianOpportunist",
+        methods.BeliefPropagation: "continuous.gaussian.GaussianLoopy",
+        **_PARTICLES,
+    },
     "hybrid": {
         methods.Anytime: "composite.hybrids.HybridOpportunist",
         methods.ExpectationPropagation: "weak.methods.Expectations",
@@ -41,7 +45,9 @@ _ENGINES: dict[str, dict[type, str]] = {
         **_PARTICLES,
     },
     "non-Gaussian": {methods.ExpectationPropagation: "continuous.expectation.SiteMatcher", **_PARTICLES},
-    "switched nonlinear": dict.fromkeys((Laplace, Optimiser), "composite.choices.Chooser"),
+    "switched nonlinear": dict.fromkeys(
+        (Laplace, LevenbergMarquardt, GaussNewton, Dogleg), "composite.choices.Chooser"
+    ),
     "logistic": {methods.Quadrature: "quadrature.method.Integrator"},
 }
 

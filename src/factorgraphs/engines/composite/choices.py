@@ -134,7 +134,7 @@ class Chooser(Approximator[Any]):
             contextlib.suppress(ImpossibleEvidence),
             _deciding(self._graph, request, self._optimiser) as decision,
         ):
-            (states, solver, outcome, score), is_complete = decision.decide()
+            (states, solver, outcome, score), is_proved = decision.decide()
             check_mode(solver, outcome)
             account = Account(
                 method=self._optimiser.name,
@@ -142,7 +142,7 @@ class Chooser(Approximator[Any]):
                 iterations=outcome.iterations,
                 cost=outcome.point.cost,
             )
-            bound = score if is_complete and outcome.converged and self._graph.is_linear else math.inf
+            bound = score if is_proved else math.inf
             return Found(states, score, bound, account, solver.model.normalised(outcome.point.state))
         return Found(np.zeros(self.snapshot.catalog.count, np.int32), -math.inf, -math.inf)
 

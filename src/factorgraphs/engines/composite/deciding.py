@@ -116,30 +116,35 @@ class Decision:
         return Fit(states, solver, outcome, score)
 
     def decide(self) -> tuple[Fit, bool]:
-        """With whether every configuration was tried or ruled out."""
-        configurations = None
+        """With whether it is proved best."""
+        configurations, is_proved = None, False
         with contextlib.suppress(TooLarge):
             configurations = self.configurations()
-        if configurations is not None and configurations.shape[1] <= max(self.affordable, 4):
-            best, is_complete = self._enumerate(configurations), True
+        most = self.affordable // (1 if self.graph.is_linear else 4)  # A proof is worth more.
+        if configurations is not None and configurations.shape[1] <= max(most, 4):
+            best, have_converged = self._enumerate(configurations)
+            is_proved = have_converged and self.graph.is_linear
+            if not is_proved and configurations.shape[1] > 1:  # From there, another may find a better mode.
+                best = self._climb(best)
         else:
-            best, is_complete = self._search(), False
-        return (best if best.outcome.converged else self.fit(best.states, best.values, False)), is_complete
+            best = self._search()
+        return (best if best.outcome.converged else self.fit(best.states, best.values, False)), is_proved
 
-    def _enumerate(self, configurations: Codes) -> Fit:
-        """No cost is negative, so the normalisers bound a score."""
-        graph, best = self.graph, None
+    def _enumerate(self, configurations: Codes) -> tuple[Fit, bool]:
+        """With whether all converged. No cost is negative, so the normalisers bound a score."""
         scores, states = self._modes(self.as_rows(configurations), self.resources)
-        bounds = scores + graph.log_scales[graph.slots(states)].sum(axis=1)
-        for i, row in enumerate(np.argsort(-bounds, kind="stable")):
+        bounds = scores + self.graph.log_scales[self.graph.slots(states)].sum(axis=1)
+        first, *others = np.argsort(-bounds, kind="stable")
+        best = self.fit(states[first])
+        bounds += best.score + best.outcome.point.cost - bounds[first]
+        have_converged = best.outcome.converged
+        for i, row in enumerate(others):
             self.team.fraction = i / len(bounds)
-            if best is None:
-                best = self.fit(states[row])
-                bounds += best.score + best.outcome.point.cost - bounds[row]
-            elif bounds[row] > best.score:
-                best = _better(best, self.fit(states[row]))
-        assert best
-        return best if graph.is_linear or len(bounds) == 1 else self._climb(best)
+            if bounds[row] > best.score:
+                found = self.fit(states[row])
+                have_converged &= found.outcome.converged
+                best = found if found.score > best.score else best
+        return best, have_converged
 
     def _modes(self, evidence: Evidence, resources: Resources) -> tuple[Floats, Codes]:
         count = len(self.graph.sizes)

@@ -1,4 +1,4 @@
-"""The best answer within a time and a memory limit, on a graph with real variables."""
+"""The best answer within a time and a memory limit, on a hybrid graph."""
 
 import contextlib
 import math
@@ -6,66 +6,62 @@ from dataclasses import replace
 
 import numpy as np
 
-from factorgraphs.arrays import Codes, singletons, spans, starts
+from factorgraphs.arrays import singletons, spans, starts
 from factorgraphs.engines.composite.conditioning import OutOfTime
 from factorgraphs.engines.estimates import Approximator, Drawn, Estimate, Found, Request
 from factorgraphs.engines.hybrid.exactly import Exactly, engine_of
-from factorgraphs.engines.sampling.chains import Keep
+from factorgraphs.engines.sampling.annealing import anneal
 from factorgraphs.engines.sampling.collapsed import CollapsedGibbs, CollapsedImportance
-from factorgraphs.engines.sampling.gibbs import GibbsSampler
 from factorgraphs.engines.weak.methods import Expectations
 from factorgraphs.errors import Inconclusive, ModelError, TooLarge
-from factorgraphs.model.accounts import Account
 from factorgraphs.model.approximations import Anytime, ExpectationPropagation, Gibbs, ImportanceSampling
-from factorgraphs.model.equations import GaussianFactor
 from factorgraphs.model.evidence import Evidence
-from factorgraphs.model.methods import JunctionTree
 from factorgraphs.runtime.budget import Budget, now
 
 _RATE = 1e8
 """Entries a second in exact inference, on one thread."""
-_FIRST_SAMPLES, _MOST_SAMPLES = 256, 200_000
-_CHAINS, _STALLS = 16, 4
+_FEW_SAMPLES, _FIRST_SAMPLES, _MOST_SAMPLES = 50, 256, 200_000
+
+
+def is_in_reach(engine: Approximator[Anytime], request: Request) -> bool:
+    """Whether exact inference fits the limits."""
+    budget, snapshot = request.budget, engine.lowered().snapshot
+    owners, sizes = snapshot.catalog.column_owners(), snapshot.catalog.dimensions()
+    seen = np.bincount(owners[np.unique(request.evidence.measured.columns)], minlength=len(sizes))
+    observed = np.union1d(request.evidence.variables, np.flatnonzero((seen == sizes) & (sizes > 0)))
+    marginals = engine_of(snapshot, observed).marginals(singletons(np.flatnonzero(request.needed)))
+    outline = marginals.outline(budget.max_memory)
+    return (
+        outline.fits
+        and outline.work <= _RATE * max(budget.left, budget.grace)
+        and outline.tree.entries.max(initial=1) <= (engine.method.max_entries or math.inf)
+    )
+
+
+def require_limit(budget: Budget) -> None:
+    if budget.left == math.inf:
+        raise TooLarge("Exact inference is out of reach, so give Anytime a finite number of seconds.")
 
 
 class HybridOpportunist(Approximator[Anytime]):
-    def _is_exact(self, request: Request) -> bool:
-        """Whether exact inference fits the limits. With nothing to sample, there may be no other way."""
-        budget, snapshot = request.budget, self.lowered().snapshot
-        owners, sizes = snapshot.catalog.column_owners(), snapshot.catalog.dimensions()
-        seen = np.bincount(owners[np.unique(request.evidence.measured.columns)], minlength=len(sizes))
-        observed = np.union1d(request.evidence.variables, np.flatnonzero((seen == sizes) & (sizes > 0)))
-        marginals = engine_of(snapshot, observed).marginals(singletons(np.flatnonzero(request.needed)))
-        outline = marginals.outline(budget.max_memory)
-        return (
-            outline.fits
-            and outline.work <= _RATE * max(budget.left, budget.grace)
-            and outline.tree.entries.max(initial=1) <= (self.method.max_entries or math.inf)
-        )
-
-    def _require_limit(self, budget: Budget) -> None:
-        if budget.left == math.inf:
-            raise TooLarge("Exact inference is out of reach, so give Anytime a finite number of seconds.")
-
     @property
     def _sampler(self) -> CollapsedImportance:
         return CollapsedImportance(self.snapshot, ImportanceSampling())
 
     def marginals(self, request: Request) -> Estimate:
-        if self._is_exact(request):
+        exactly, budget, passed = Exactly(self.snapshot, self.method), request.budget, None
+        if is_in_reach(self, request):
             with contextlib.suppress(TooLarge):
-                return Exactly(self.snapshot, self.method).marginals(request)
-        self._require_limit(request.budget)
-        method, passed = ExpectationPropagation(), None
-        is_drawn = not self._sampler.is_settled(request.evidence)
+                return exactly.marginals(request)
+        require_limit(budget)
         with contextlib.suppress(ModelError, TooLarge):  # It refuses some zero variances, and large cliques.
-            part = request._replace(budget=request.budget.share(0.4 if is_drawn else 0.8))
-            passed = Expectations(self.snapshot, method).marginals(part)
-            passed.account.method = JunctionTree.name if passed.account.exact else method.name
-        if passed and (passed.account.exact or not is_drawn):
+            engine = Expectations(self.snapshot, ExpectationPropagation())
+            passed = engine.marginals(request._replace(budget=budget.share(0.7)))
+            passed.account.method = engine.method.name
+        if self._sampler.is_settled(request.evidence):
+            return passed or exactly.marginals(request)
+        if passed and (passed.account.exact or not budget.tick()):
             return passed
-        if not is_drawn:
-            return Exactly(self.snapshot, self.method).marginals(request)
         sampled = self._by_sampling(request, must=not passed)
         best = passed if passed and not (sampled and self._is_better(sampled, passed, request)) else sampled
         assert best
@@ -79,13 +75,11 @@ class HybridOpportunist(Approximator[Anytime]):
             if not budget.tick(fraction) and (found or not must):
                 raise OutOfTime
 
+        request = request._replace(budget=Budget(budget.max_memory, budget.threads, watch, budget.pulse))
         while True:
             began = now()
             try:
-                found = self._sampler.run(
-                    count,
-                    request._replace(budget=Budget(budget.max_memory, budget.threads, watch, budget.pulse)),
-                )
+                found = self._sampler.run(count, request)
             except OutOfTime:
                 return found
             except (Inconclusive, TooLarge):
@@ -103,11 +97,10 @@ class HybridOpportunist(Approximator[Anytime]):
         """The squared gap between the two is about the sum of their squared errors."""
         if sampled.errors is None:  # It proved the case impossible.
             return True
-        if not (sampled.account.converged and passed.account.converged):
-            return bool(
-                sampled.account.converged
-                or (not passed.account.converged and sampled.account.effective_sample_size > 10)
-            )
+        if not passed.account.converged:
+            return bool(sampled.account.effective_sample_size > _FEW_SAMPLES)
+        if not sampled.account.converged:
+            return False
         catalog, targets = self.snapshot.catalog, np.flatnonzero(request.needed)
         start, sizes = starts(catalog.lengths())[targets], catalog.dimensions()[targets]
         states, means = spans(start, catalog.cardinalities()[targets] * (sizes == 0)), spans(start + 1, sizes)
@@ -119,7 +112,7 @@ class HybridOpportunist(Approximator[Anytime]):
         )
 
     def sample(self, count: int, request: Request) -> Drawn | None:
-        if self._is_exact(request):
+        if is_in_reach(self, request):
             with contextlib.suppress(TooLarge):
                 return Exactly(self.snapshot, self.method).sample(count, request)
         if drawn := self._sampler.sample(count, request._replace(budget=request.budget.untimed())):
@@ -130,56 +123,14 @@ class HybridOpportunist(Approximator[Anytime]):
         exactly = Exactly(self.snapshot, self.method)
         if self._sampler.is_settled(request.evidence):
             return exactly.mode(request)
-        if self._is_exact(request):
+        if is_in_reach(self, request):
             with contextlib.suppress(TooLarge):
                 return exactly.mode(request)
-        self._require_limit(request.budget)
-        self._refuse_switched_constraints()
-        if (states := self._anneal(request)) is None:
+        require_limit(request.budget)
+        if not (annealed := anneal(CollapsedGibbs(self.snapshot, Gibbs()), request)):
             return Found(np.zeros(self.snapshot.catalog.count, np.int32), -math.inf, -math.inf)
         case, ids = request.evidence, np.flatnonzero(self.snapshot.catalog.dimensions() == 0)
-        fixed = Evidence(ids, states[ids, None], case.soft, None, case.measured)
+        fixed = Evidence(ids, annealed.states[ids, None], case.soft, None, case.measured)
         return replace(
-            exactly.mode(request._replace(evidence=fixed)),
-            bound=math.inf,
-            account=Account(method="annealing"),
+            exactly.mode(request._replace(evidence=fixed)), bound=math.inf, account=annealed.account
         )
-
-    def _refuse_switched_constraints(self) -> None:
-        for factor, _ in self.snapshot.groups:
-            if isinstance(factor, GaussianFactor) and factor.given:
-                rows, count = factor.rows(), math.prod(factor.table_shape)
-                exact = (rows.coefficients * (rows.variances == 0)[..., None]).reshape(
-                    -1, count, math.prod(rows.coefficients.shape[-2:])
-                )
-                if np.ptp(exact, axis=1).any():
-                    raise ModelError(
-                        f"Exact inference is out of reach, and a search cannot compare the modes of "
-                        f"{factor.title}, whose zero variance changes with a state. Use infer or sample."
-                    )
-
-    def _anneal(self, request: Request) -> Codes | None:
-        """With the real variables at their best throughout. Each round takes twice as long as the last."""
-        engine, budget, rng = (
-            CollapsedGibbs(self.snapshot, Gibbs()),
-            request.budget,
-            np.random.default_rng(request.seed),
-        )
-        walker, discrete = engine.walker(request), GibbsSampler(engine.halves.discrete, Gibbs())
-        walker.integrates = False
-        if not (first := discrete.starts(request, walker, min(_CHAINS, walker.lanes), rng)):
-            return None
-        states, best, sweeps, stalls = np.array(first), (-math.inf, -math.inf, first[0]), 2, 0
-        while stalls < _STALLS:
-            before = best[:2]
-            for power in np.append(np.geomspace(0.7, 20, sweeps), [1e4, 1e4]) if budget.tick() else [1e4]:
-                logs, ranks = walker.sweep(states, float(power), 1, Keep(), rng)
-                if power > 10 or not budget.tick():
-                    scores = logs + [walker.score(each) for each in states]
-                    i = np.lexsort((scores, ranks))[-1]
-                    best = max(best, (ranks[i], scores[i], states[i].copy()), key=lambda each: each[:2])
-                if not budget.tick():
-                    return best[2]
-            stalls = 0 if best[0] > before[0] or best[1] > before[1] + 1e-9 else stalls + 1
-            sweeps *= 2
-        return best[2]

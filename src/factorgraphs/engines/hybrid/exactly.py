@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factorgraphs.arrays import Floats, Ints, Ragged, singletons, spans, starts
+from factorgraphs.arrays import Floats, Ints, Ragged, singletons
 from factorgraphs.engines.discrete.execution import Resources
 from factorgraphs.engines.discrete.planner import NO_IDS
 from factorgraphs.engines.estimates import Approximator, Drawn, Estimate, Found, Options, Request
@@ -45,7 +45,7 @@ def _resources(budget: Budget) -> Resources:
     return Resources(budget.max_memory, budget.threads, budget.report and budget.tick)
 
 
-def _account(**more: object) -> Account:
+def exact_account(**more: object) -> Account:
     return Account(method=JunctionTree.name, exact=True, **more)
 
 
@@ -54,30 +54,27 @@ class Exactly(Approximator[Options]):
         return engine_of(self.lowered(for_maxima).snapshot)
 
     def marginals(self, request: Request) -> Estimate:
-        engine, targets, lengths = (
-            self.engine(),
-            np.flatnonzero(request.needed),
-            self.snapshot.catalog.lengths(),
-        )
-        (log_z,), found = engine.marginals(singletons(targets)).run(
-            request.evidence, _resources(request.budget)
-        )
-        if log_z == -np.inf:
-            return Estimate.impossible()
-        numbers, source = (
-            np.zeros(lengths.sum()),
-            _Source(engine, request.evidence, request.budget.max_memory),
-        )
-        numbers[spans(starts(lengths)[targets], lengths[targets])] = found[:, 0]
-        account = _account(log_evidence_bounds=(log_z, log_z), log_evidence_error=0.0)
-        return Estimate(numbers, log_z, account, np.zeros(len(numbers)), source=source)
+        marginals = self.engine().marginals(singletons(np.flatnonzero(request.needed)))
+        (log_z,), found = marginals.run(request.evidence, _resources(request.budget))
+        return self.estimate(request, found[:, 0], log_z) if log_z > -np.inf else Estimate.impossible()
+
+    def estimate(self, request: Request, found: Floats, log_z: float) -> Estimate:
+        """From the numbers of the targets."""
+        is_found = request.needed.repeat(self.snapshot.catalog.lengths())
+        numbers, errors = np.zeros((2, len(is_found)))
+        numbers[is_found] = found
+        account = exact_account(log_evidence_bounds=(log_z, log_z), log_evidence_error=0.0)
+        source = _Source(self.engine(), request.evidence, request.budget.max_memory)
+        return Estimate(numbers, log_z, account, errors, source=source)
 
     def mode(self, request: Request) -> Found:
         maximised = self.lowered(True).widen(request.needed)
         (score,), best = self.engine(True).mode(maximised, request.evidence, _resources(request.budget))
-        return Found(best.states[:, 0], score, score, _account(), best.values[:, 0])
+        return Found(best.states[:, 0], score, score, exact_account(), best.values[:, 0])
 
     def sample(self, count: int, request: Request) -> Drawn | None:
         rng = np.random.default_rng(request.seed)
         (log_z,), drawn = self.engine().sample(count, rng, request.evidence, _resources(request.budget))
-        return Drawn(drawn.states[:, 0], None, _account(), drawn.values[:, 0]) if log_z > -np.inf else None
+        return (
+            Drawn(drawn.states[:, 0], None, exact_account(), drawn.values[:, 0]) if log_z > -np.inf else None
+        )

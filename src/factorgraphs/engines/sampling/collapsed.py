@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from factorgraphs.arrays import Codes, Floats
-from factorgraphs.engines.estimates import Approximator, Drawn, Estimate, Request
+from factorgraphs.engines.estimates import Approximator, Drawn, Estimate, Found, Request
 from factorgraphs.engines.hybrid.exactly import Exactly
 from factorgraphs.engines.sampling import gibbs, tempering
 from factorgraphs.engines.sampling.chains import Walker
@@ -66,6 +66,9 @@ class Collapsed(Approximator[Options]):
     def choose(self, mixed: Mixed, count: int) -> tuple[Codes, Floats | None]:
         """So many of the draws, with any weights."""
 
+    def mode(self, request: Request) -> Found:
+        self._refuse("mode", "JunctionTree or Anytime")
+
     def is_settled(self, case: Evidence) -> bool:
         """Whether there is no discrete variable left to draw."""
         return bool(np.isin(np.flatnonzero(self.halves.parts.bank.sizes > 1), case.variables).all())
@@ -75,10 +78,8 @@ class CollapsedGibbs(Collapsed[Gibbs]):
     def run(self, count: int, request: Request) -> Estimate:
         chains, budget, variables = self.method.chains, request.budget, self.snapshot.catalog.count
         budget.require(8.0 * count * variables, "The draws", " Take fewer samples, or raise max_memory.")
-        runs = gibbs.GibbsSampler(self.halves.discrete, self.method).run(
-            self.walker(request), count, request, True
-        )
-        if not runs:
+        walker, sampler = self.walker(request), gibbs.GibbsSampler(self.halves.discrete, self.method)
+        if not (runs := sampler.run(walker, count, request, True)):
             return Estimate.impossible()
         states = runs.traces.reshape(chains * gibbs.BATCHES, -1, variables)
         shares = np.full(len(states), 1 / len(states))
@@ -88,24 +89,24 @@ class CollapsedGibbs(Collapsed[Gibbs]):
             halves=np.dstack([runs.halves, coins.mean(axis=2)]),
             squares=np.hstack([runs.squares, (coins**2).mean(axis=(1, 2))]),
         )
-        return means.complete(runs.summary())
+        return means.complete(runs.summary(), walker)
 
     def choose(self, mixed: Mixed, count: int) -> tuple[Codes, None]:
-        return gibbs.in_turns(
-            mixed.states.reshape(self.method.chains, -1, mixed.states.shape[2]), count
-        ), None
+        traces = mixed.states.reshape(self.method.chains, -1, mixed.states.shape[2])
+        return gibbs.in_turns(traces, count), None
 
 
 class CollapsedImportance(Collapsed[ImportanceSampling]):
     def run(self, count: int, request: Request) -> Estimate:
         if not (proposal := Importance(self.halves.discrete, self.method).proposal(request, None)):
             return Estimate.impossible()
-        population = tempering.Tempering(self.walker(request), count, request).run(proposal)
+        walker = self.walker(request)
+        population = tempering.Tempering(walker, count, request).run(proposal)
         mixed = Mixed(
             self.halves, request.evidence, population.states, population.shares, request.budget.max_memory
         )
         means = Means(mixed, request)
-        return means.complete(population.summary(np.hstack([population.probs, means.as_coins])))
+        return means.complete(population.summary(np.hstack([population.probs, means.as_coins])), walker)
 
     def choose(self, mixed: Mixed, count: int) -> tuple[Codes, Floats]:
         alive = np.flatnonzero(mixed.shares)

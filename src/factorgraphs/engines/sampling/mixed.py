@@ -13,6 +13,7 @@ from factorgraphs.engines.estimates import Estimate, Request
 from factorgraphs.engines.hybrid.exactly import engine_of
 from factorgraphs.engines.hybrid.parts import Parts
 from factorgraphs.engines.hybrid.pooling import Pool
+from factorgraphs.engines.sampling.chains import Walker
 from factorgraphs.errors import Inconclusive, Underdetermined
 from factorgraphs.model.evidence import Evidence, Measured
 from factorgraphs.model.frames import Layout
@@ -106,37 +107,37 @@ class Mixed:
 
 
 class Means:
-    """The means of the real targets in each group of draws, beside the probabilities of the states.
+    """The means of the real targets in each group of draws, to go beside the probabilities of the states.
 
     The diagnostics are made for probabilities. So a mean that is z standard deviations off is given to them
     as (1 + z) / 2, which has the variance of a fair coin.
     """
 
     def __init__(self, mixed: Mixed, request: Request) -> None:
-        self._mixed, is_real, lengths = mixed, mixed.halves.parts.is_real, mixed.halves.catalog.lengths()
-        targets, start = np.flatnonzero(request.needed & is_real), starts(lengths)
-        pool, numbers = mixed.by_group(singletons(targets), request.budget)
-        self._numbers, places = np.zeros(start[-1]), spans(start[targets], lengths[targets])
-        self._numbers[places] = pooled = pool(numbers, mixed.shares)
-        sizes = mixed.halves.parts.dimensions[targets]
-        firsts, within = starts(lengths[targets])[:-1].repeat(sizes) + 1, spans(0 * sizes, sizes)
-        means, variances = firsts + within, firsts + (within + 1) * sizes.repeat(sizes) + within
-        self._places, self._sigmas = places[means], np.sqrt(pooled[variances])
+        self._mixed, parts, lengths = mixed, mixed.halves.parts, mixed.halves.catalog.lengths()
+        is_target = request.needed & parts.is_real
+        pool, numbers = mixed.by_group(singletons(np.flatnonzero(is_target)), request.budget)
+        self._pooled = pooled = pool(numbers, mixed.shares)
+        self._places = np.flatnonzero(is_target.repeat(lengths))
+        sizes = parts.dimensions[is_target]
+        within = spans(0 * sizes, sizes)
+        self._means = means = starts(lengths[is_target])[:-1].repeat(sizes) + 1 + within
+        self._sigmas = np.sqrt(pooled[means + (within + 1) * sizes.repeat(sizes)])
         # Rounding in a mean is no disagreement, however small its variance.
-        self._sigmas = np.maximum(self._sigmas, _ROUNDING * abs(pooled[means]) + 1e-300)
-        self.as_coins = (
-            1 + np.where(mixed.shares > 0, numbers[means] - pooled[means, None], 0).T / self._sigmas
-        ) / 2
-        cardinalities = mixed.halves.catalog.cardinalities()
-        self._states, self._is_state = spans(start[:-1], cardinalities), ~is_real.repeat(cardinalities)
+        scales = np.maximum(self._sigmas, _ROUNDING * abs(pooled[means]) + 1e-300)
+        gaps = np.where(mixed.shares > 0, numbers[means] - pooled[means, None], 0)
+        self.as_coins = (1 + gaps.T / scales) / 2
 
-    def complete(self, estimate: Estimate) -> Estimate:
+    def complete(self, estimate: Estimate, walker: Walker) -> Estimate:
         """From an estimate of the states and then the coins."""
         assert estimate.errors is not None
-        count, errors = len(self._states), np.zeros(len(self._numbers))
-        self._numbers[self._states[self._is_state]] = estimate.probs[:count][self._is_state]
-        errors[self._states], errors[self._places] = (
-            estimate.errors[:count],
-            2 * self._sigmas * estimate.errors[count:],
-        )
-        return replace(estimate, probs=self._numbers, errors=errors, source=self._mixed)
+        catalog, count = self._mixed.halves.catalog, len(walker.prior)
+        # Draws that all agree may still have missed something about as rare as one of them.
+        found = np.hypot(estimate.errors, 1 / estimate.account.effective_sample_size)
+        numbers, errors = np.zeros((2, catalog.lengths().sum()))
+        states = spans(starts(catalog.lengths())[:-1], catalog.cardinalities())
+        numbers[states], errors[states] = estimate.probs[:count], found[:count] * (walker.prior > -np.inf)
+        errors[states[walker.fixed_states]] = 0
+        numbers[self._places] = self._pooled
+        errors[self._places[self._means]] = 2 * self._sigmas * found[count:]
+        return replace(estimate, probs=numbers, errors=errors, source=self._mixed)

@@ -94,7 +94,7 @@ def _resample(logs: Floats, rng: np.random.Generator) -> tuple[Ints, Ints]:
 class Tempering:
     def __init__(self, walker: IntegratingWalker, count: int, request: Request) -> None:
         self._walker, self._budget, self._size = walker, request.budget, -(-count // ISLANDS)
-        each = 12.0 * len(walker.flat.sizes) + 8 * len(walker.free) + 100
+        each = 13.0 * len(walker.flat.sizes) + 100
         self._budget.require(
             ISLANDS * (self._size * each + 32 * len(walker.prior)) + walker.lanes * walker.lane_bytes,
             "Importance sampling",
@@ -123,16 +123,21 @@ class Tempering:
         sums[:, walker.fixed_states] = size
         return totals[0], totals[1], sums / size
 
+    def _first_draws(self, proposal: Proposal) -> tuple[Codes, Floats]:
+        """With their log weights. One that is impossible gives way to another, with no weight."""
+        states = np.empty((ISLANDS, self._size, len(self._walker.flat.sizes)), np.int32)
+        logs = np.empty((ISLANDS, self._size))
+        for island, rng in enumerate(self._rngs):
+            drawn, logs[island] = proposal.draw(self._size, rng)
+            states[island] = drawn[:, : states.shape[2]]
+            self._budget.tick()
+        if not (is_possible := logs > -np.inf).any():
+            raise none_positive(logs.size)
+        states[~is_possible] = states[np.unravel_index(is_possible.argmax(), logs.shape)]
+        return states, np.maximum(logs, -1e300)
+
     def run(self, proposal: Proposal) -> Population:
-        drawn, pending = proposal.draw(ISLANDS * self._size, self._rng)
-        if not (is_possible := pending > -np.inf).any():
-            raise none_positive(len(pending))
-        states = np.ascontiguousarray(drawn[:, : len(self._walker.flat.sizes)])
-        states[~is_possible] = states[is_possible.argmax()]
-        states, pending = (
-            states.reshape(ISLANDS, self._size, -1),
-            np.maximum(pending, -1e300).reshape(ISLANDS, -1),
-        )
+        states, pending = self._first_draws(proposal)
         logs, ranks, probs = self._sweep(states, 0.0, 0)
         top, most, steps, retreats, is_settled = ranks.max(), 1.0, 0, 0, True
         while self._power < 1:
