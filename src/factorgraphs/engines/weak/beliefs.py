@@ -133,11 +133,15 @@ def _absorb_factors(net: Network, work: Scratch, cluster: int, lane: int) -> tup
 
 @leaf
 def solve(net: Network, cells: Floats, work: Scratch, cluster: int) -> tuple[int, float]:
-    """Every lane, with its log weight as a share of the whole. Also returns the log of that whole."""
+    """Every lane, with its log weight as a share of the whole. Also returns the log of that whole.
+
+    On failure, the first of `work.slots` is the lane to blame.
+    """
     lanes, peak, total = net.lanes[cluster], -np.inf, 0.0
     for lane in range(lanes):
         status = solve_lane(net, cells, work, cluster, lane, _NO_END)
         if status != PROPER:
+            work.slots[0] = lane
             return status, 0.0
         peak = max(peak, work.logs[lane])
     if peak == -np.inf:

@@ -16,6 +16,7 @@ from factorgraphs.runtime.kernels import inline, leaf
 
 LOG_TAU = math.log(2 * math.pi)
 _CANCELLED = 1e-14
+_JACOBI_SWEEPS = 6
 
 
 @inline
@@ -141,3 +142,23 @@ def integrate(form: Floats, n: int, probe: Floats, sizes: Floats, p: int, least:
     for k in range(n + 1):
         form[p, k] = form[k, p] = 0.0
     return pull
+
+
+@inline
+def diagonalise(matrix: Floats, basis: Floats, m: int) -> None:
+    """By Jacobi's rotations, which also turn the columns of `basis`."""
+    for _ in range(_JACOBI_SWEEPS):
+        for p in range(m):
+            for q in range(p):
+                angle = 0.5 * math.atan(2 * matrix[p, q] / (matrix[p, p] - matrix[q, q] + 1e-300))
+                c, s = math.cos(angle), math.sin(angle)
+                for k in range(m):
+                    matrix[k, p], matrix[k, q] = _turned(matrix[k, p], matrix[k, q], c, s)
+                    basis[k, p], basis[k, q] = _turned(basis[k, p], basis[k, q], c, s)
+                for k in range(m):
+                    matrix[p, k], matrix[q, k] = _turned(matrix[p, k], matrix[q, k], c, s)
+
+
+@inline
+def _turned(a: float, b: float, c: float, s: float) -> tuple[float, float]:
+    return c * a + s * b, c * b - s * a

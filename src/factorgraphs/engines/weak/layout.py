@@ -7,6 +7,7 @@ component of its real ones. Factors, the ends of edges and queries all meet a cl
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from factorgraphs.arrays import Flags, Floats, Ints, Ragged, Records, grouped, starts, table_sizes
 from factorgraphs.engines.weak.case import Case
@@ -62,6 +63,8 @@ class Inboxes(NamedTuple):
     """Whether the two differ."""
     is_matched: Flags
     """Whether the message comes from a weak marginal, and is no longer flat or a guess."""
+    doubts: NDArray[np.uint8]
+    """At the start of each block: how often it was part of a lane with no normaliser."""
     is_proper: Flags
     """Whether each cluster has ever been normalisable."""
     heard: Floats
@@ -154,6 +157,7 @@ class Layout:
             np.zeros(self.cell_count),
             np.zeros(ends, bool),
             np.zeros(ends, bool),
+            np.zeros(self.cell_count, np.uint8),
             np.zeros(clusters, bool),
             np.ones(clusters),
             np.zeros(ends),

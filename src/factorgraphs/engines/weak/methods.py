@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
-from factorgraphs.arrays import Floats, Ints, Ragged, singletons, spans, starts
+from factorgraphs.arrays import Floats, Ints, Ragged, chain, grouped, singletons, spans, starts
 from factorgraphs.engines.discrete.execution import Resources
 from factorgraphs.engines.estimates import Approximator, Drawn, Estimate, Found, Options, Request
-from factorgraphs.engines.gaussian.ordering import strong_tree
 from factorgraphs.engines.hybrid import planner
 from factorgraphs.engines.hybrid.exact import HybridEngine
 from factorgraphs.engines.hybrid.parts import Parts
@@ -56,7 +57,7 @@ class Weak(Approximator[Options], ABC):
     """
 
     @abstractmethod
-    def is_within_bound(self, case: Case, cliques: Ragged) -> bool: ...
+    def exact_bound(self, case: Case) -> int: ...
 
     @abstractmethod
     def clusters(self, case: Case) -> ClusterGraph: ...
@@ -71,7 +72,7 @@ class Weak(Approximator[Options], ABC):
         if case.is_contradictory or case.log_scale == -np.inf:
             return Estimate.impossible()
         targets, found = np.flatnonzero(request.needed), None
-        if self.is_within_bound(case, _strong_cliques(case)):
+        if _fits_strongly(case, self.exact_bound(case)):
             with suppress(TooLarge):
                 found = self._exactly(parts, targets, request)
         found = found or self._by_messages(case, targets, request.budget)
@@ -114,12 +115,12 @@ class Weak(Approximator[Options], ABC):
 class Expectations(Weak[ExpectationPropagation]):
     """No cluster has more discrete variables than a factor. On a chain, each is two steps."""
 
-    def is_within_bound(self, case: Case, cliques: Ragged) -> bool:
-        return _most_discrete(case, cliques) <= _most_discrete(case, case.links)
+    def exact_bound(self, case: Case) -> int:
+        return _most_discrete(case)
 
     def clusters(self, case: Case) -> ClusterGraph:
         reals = int((np.diff(case.links.start) - case.discrete_counts(case.links)).max(initial=0))
-        i_bound = max(_most_discrete(case, case.links), 1)
+        i_bound = max(_most_discrete(case), 1)
         return join_graph(case.links, case.is_real, _order(case, False), i_bound, max(reals, _FEW_REALS))
 
     def sweep(self, passing: Passing, budget: Budget) -> Account:
@@ -129,14 +130,12 @@ class Expectations(Weak[ExpectationPropagation]):
 class Bounded(Weak[Options]):
     method: JoinGraph | MiniBucket  # type: ignore[assignment]
 
-    def is_within_bound(self, case: Case, cliques: Ragged) -> bool:
-        return _most_discrete(case, cliques) <= (self.method.i_bound or _variables_in(case, _EXACT_LANES))
+    def exact_bound(self, case: Case) -> int:
+        return self.method.i_bound or _variables_in(case, _EXACT_LANES)
 
     def clusters(self, case: Case) -> ClusterGraph:
         lanes = _SWEEP_LANES / max(int((case.sizes > 1).sum()), 1)
-        i_bound = self.method.i_bound or max(
-            _variables_in(case, min(lanes, 64)), _most_discrete(case, case.links), 1
-        )
+        i_bound = self.method.i_bound or max(_variables_in(case, min(lanes, 64)), _most_discrete(case), 1)
         return join_graph(case.links, case.is_real, _order(case, self.method.strong), i_bound, _MOST_REALS)
 
 
@@ -173,8 +172,9 @@ class Factorised(Loopy[BeliefPropagation]):
         )
 
 
-def _most_discrete(case: Case, scopes: Ragged) -> int:
-    return int(case.discrete_counts(scopes).max(initial=0))
+def _most_discrete(case: Case) -> int:
+    """In any one factor."""
+    return int(case.discrete_counts(case.links).max(initial=0))
 
 
 def _variables_in(case: Case, lanes: float) -> int:
@@ -182,13 +182,26 @@ def _variables_in(case: Case, lanes: float) -> int:
     return int(math.log2(lanes) / math.log2(case.sizes.max(initial=2)))
 
 
-def _strong_cliques(case: Case) -> Ragged:
-    tree = strong_tree(case.links, case.sizes, free_search(len(case.sizes)))
-    if tree.work == math.inf:
-        return Ragged(np.array([0, len(case.sizes)]), tree.order)
-    start, items = tree.separators
-    buckets = np.arange(len(start))
-    return Ragged(start + buckets, tree.order[np.insert(items, start[:-1], buckets[:-1])])
+def _fits_strongly(case: Case, i_bound: int) -> bool:
+    """Whether no clique of the strong junction tree has more discrete variables."""
+    is_discrete = case.sizes > 1
+    if is_discrete.sum() <= i_bound:
+        return True
+    # All the switches of a connected set of real variables meet in one clique.
+    links, count = case.links, len(case.sizes)
+    reals = links.where(~is_discrete[links.items])
+    pairs = reals.items, reals.items[reals.start[reals.owners()]]
+    part = connected_components(coo_array((np.ones(len(reals.items)), pairs), (count, count)), False)[1]
+    switched = np.flatnonzero(np.diff(reals.start))
+    switches = links.where(is_discrete[links.items]).take(switched)
+    owners = part[reals.items[reals.start[switched]]].astype(np.int64)[switches.owners()]
+    members = np.unique(owners * count + switches.items)
+    roots = grouped(members // count, members % count, count)
+    if np.diff(roots.start).max() > i_bound:
+        return False
+    discrete = chain(roots, links.where(is_discrete[links.items]))
+    tree = find_tree(discrete, np.maximum(case.sizes, 1), free_search(count), least_tries=1, effort=0)
+    return tree.work < math.inf and int(np.diff(tree.separators.start).max()) < i_bound
 
 
 def _order(case: Case, is_strong: bool) -> Ints:

@@ -24,6 +24,7 @@ from factorgraphs.engines.weak.forms import (
     LOG_TAU,
     begin_probe,
     clear,
+    diagonalise,
     integrate,
     is_zero,
     multiply,
@@ -36,6 +37,8 @@ INWARD, OUTWARD, ANSWER = range(3)
 
 _RETREATS = 4
 """How often a step is halved before it is taken back whole."""
+_MOST_DOUBTS = 2
+"""After so many failures, a block no longer carries a negative precision."""
 _SINGULAR = 1e-11
 """A covariance with a smaller pivot than this share of its diagonal has no inverse worth sending."""
 
@@ -105,9 +108,12 @@ def _settle(net: Network, state: Inboxes, work: Scratch, cluster: int) -> tuple[
         state.skipped[0] += status == IMPROPER and retreat == 0
         for i in range(ends.of_cluster.start[cluster], ends.of_cluster.start[cluster + 1]):
             end = ends.of_cluster.items[i]
+            port, m = ends.records[end], ends.records[end]["width"]
+            if status == IMPROPER and retreat == 0:
+                at = block_start(port, configuration(port, ends.axes, work.slots[0]))
+                state.doubts[at] = min(state.doubts[at] + 1, _MOST_DOUBTS)
             if not state.is_fresh[end]:
                 continue
-            port, m = ends.records[end], ends.records[end]["width"]
             if status == PROPER or retreat == _RETREATS:
                 for at in range(port["start"], block_start(port, port["configurations"])):
                     kept = state.cells[at] if status == PROPER else state.accepted[at]
@@ -132,7 +138,7 @@ def _send(net: Network, state: Inboxes, work: Scratch, cluster: int, end: int, d
     """False if a weak marginal is singular. Its configuration then keeps the old message."""
     collapse(work, net.lanes[cluster], net.widths[cluster], net.ends, end, net.values)
     port, target, cells, form = net.ends.records[end], net.ends.records[end ^ 1], state.cells, work.form
-    m, change, is_sound = port["width"], 0.0, True
+    m, old, change, is_sound = port["width"], work.rest, 0.0, True
     columns, keeps = work.identity[:m], damping if state.is_matched[end ^ 1] else 0.0
     for slot in range(port["configurations"]):
         at, centre = block_start(target, slot), work.origins[slot]
@@ -144,24 +150,23 @@ def _send(net: Network, state: Inboxes, work: Scratch, cluster: int, end: int, d
         if not _canonical(work, slot, m, log_weight):
             is_sound = False
             continue
+        if state.doubts[at] == _MOST_DOUBTS:
+            _narrow(work, slot, m, cells, block_start(port, slot))
+            _canonical(work, slot, m, log_weight)
         multiply(form, m, centre, columns, cells, block_start(port, slot), -1.0)
-        multiply(form, m, centre, columns, cells, at, -1.0)
-        # The form is now the step. It is measured within a standard deviation, and by the weight it moves.
-        size = abs(form[m, m])
+        clear(old, m)
+        multiply(old, m, centre, columns, cells, at, 1.0)
+        # A step is measured within a standard deviation, and by the weight that it moves.
+        size = abs(form[m, m] - old[m, m])
         for j in range(m):
             spread = math.sqrt(work.covs[slot, j, j])
-            size += 2 * abs(form[j, m]) * spread
+            size += 2 * abs(form[j, m] - old[j, m]) * spread
             for k in range(m):
-                size += abs(form[j, k]) * spread * math.sqrt(work.covs[slot, k, k])
+                size += abs(form[j, k] - old[j, k]) * spread * math.sqrt(work.covs[slot, k, k])
         change = max(change, math.exp(min(log_weight + size / 2, 0.0)) * min(size / 2, 1.0))
-        if keeps == 0:  # Then a poor old message must leave no rounding behind.
-            _canonical(work, slot, m, log_weight)
-            multiply(form, m, centre, columns, cells, block_start(port, slot), -1.0)
-        else:
-            for j in range(m + 1):
-                for k in range(m + 1):
-                    form[j, k] *= 1 - keeps
-            multiply(form, m, centre, columns, cells, at, 1.0)
+        for j in range(m + 1):
+            for k in range(m + 1):
+                form[j, k] += keeps * (old[j, k] - form[j, k])
         store(form, m, centre, columns, cells, at)
     state.is_fresh[end ^ 1] = True
     state.is_matched[end ^ 1] |= is_sound
@@ -191,6 +196,32 @@ def _canonical(work: Scratch, slot: int, m: int, log_weight: float) -> bool:
         form[m, j] = form[j, m]
         form[m, m] -= form[j, m] * work.means[slot, j]
     return bool(abs(form[m, m]) < np.inf)
+
+
+@leaf
+def _narrow(work: Scratch, slot: int, m: int, cells: Floats, at: int) -> None:
+    """Shrink a configuration's covariance in just the directions where the block at `at` says more.
+
+    Take a root L of the covariance whose columns make L'KL diagonal, and shorten those with an entry over 1.
+    """
+    cov, root, gram, inverse_root = work.covs[slot], work.form, work.rest, work.probes[len(work.probes) - 1]
+    for j in range(m):
+        for k in range(m):
+            root[j, k] = 0.0
+            for i in range(m):
+                root[j, k] += cov[j, i] * inverse_root[i, k]
+    for j in range(m):
+        for k in range(m):
+            gram[j, k] = 0.0
+            for a in range(m):
+                for b in range(m):
+                    gram[j, k] += root[a, j] * cells[at + m + a * (m + 1) + b] * root[b, k]
+    diagonalise(gram, root, m)
+    for j in range(m):
+        for k in range(m):
+            cov[j, k] = 0.0
+            for i in range(m):
+                cov[j, k] += root[j, i] * root[k, i] / max(gram[i, i], 1.0)
 
 
 @leaf
