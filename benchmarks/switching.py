@@ -27,8 +27,8 @@ def imm(options):
 
 
 def switching_growth(options):
-    """Expectation propagation on that track, with the building of its graph"""
-    model = tracker()
+    """Expectation propagation on a random chain with two modes and two states, graph building included"""
+    model = random_model(np.random.default_rng(0))
     model.smooth(model.sample(100, options.seed).observations)
     yield header("Steps", "Time", "For each step", "Peak memory", "Iterations", "Converged", "Skipped")
     for steps in (10_000, 30_000, 100_000):

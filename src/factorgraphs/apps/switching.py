@@ -32,6 +32,8 @@ __all__ = ["Estimates", "Sample", "Smoothed", "SwitchingModel"]
 
 Filter: TypeAlias = Literal["imm", "gpb2"]
 
+_LONG, _BRIEF = 1000, ExpectationPropagation(max_iterations=50)
+"""A long series often has stretches that oscillate for ever, and more iterations would all go to those."""
 _SLICE = 5e7
 """Loop steps between two looks at the progress."""
 
@@ -138,9 +140,10 @@ class SwitchingModel(Unchanging):
     ) -> Smoothed:
         """Each step given the whole series, and the earlier observations that gave `after`.
 
-        `method` is any that takes the graph, and by default `ExpectationPropagation()`.
+        `method` is any that takes the graph, and by default `ExpectationPropagation()`. That stops after 50
+        iterations on a series of over 1,000 steps.
         """
-        data, method = self._read(observations), ExpectationPropagation() if method is None else method
+        data = self._read(observations)
         (probs, mean, cov), reached = self._filter(data, "gpb2", after, threads, None)
         began, count = self._start(after, len(data.lengths)), len(data.lengths)
         logs, accounts = began.log_likelihood, np.tile([1, 0, 0], (count, 1))
@@ -155,7 +158,7 @@ class SwitchingModel(Unchanging):
                     graph,
                     {"observation": values},
                     targets=["mode", "state"],
-                    method=method,
+                    method=method or (_BRIEF if len(values) > _LONG else ExpectationPropagation()),
                     threads=budget.threads,
                     progress=lambda done: budget.tick((series + done) / count),
                 )
@@ -166,11 +169,10 @@ class SwitchingModel(Unchanging):
 
         _each_series(solve, count, threads, progress)
         measures = accounts[:, 0] > 0, accounts[:, 1], accounts[:, 2]
+        account = [each.item() if data.form == "one" else each for each in measures]
+        probs, mean, cov = map(data.by_step, (probs, mean, cov))
         return Smoothed(
-            *map(data.by_step, (mean, cov, probs)),
-            data.by_sequence(logs),
-            reached._replace(log_likelihood=logs),
-            *(each.item() if data.form == "one" else each for each in measures),
+            mean, cov, probs, data.by_sequence(logs), reached._replace(log_likelihood=logs), *account
         )
 
     def sample(self, steps: int, rng: Seed = None) -> Sample:
@@ -265,7 +267,7 @@ class SwitchingModel(Unchanging):
         limits.require(8.0 * (rows * (k + n + n * n) + k * k * n * n), f"Filtering {rows:,} steps")
         found = Filtered(np.empty((rows, k)), np.empty((rows, n)), np.empty((rows, n, n)))
         steps, logs, beliefs = reached = self._start(after, len(data.lengths))
-        values, cost = np.require(data.values, float, "CW"), 4 * k * k * (n + m + 2) ** 3
+        values, cost = np.require(data.values, float, ["C", "W"]), 4 * k * k * (n + m + 2) ** 3
         length = max(int(_SLICE / cost), 1)
         kernels.count_query()
 

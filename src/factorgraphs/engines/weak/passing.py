@@ -124,7 +124,7 @@ class Passing:
         members = np.unique(self.layout.graph.scopes.take(np.unique(clusters)).items)
         names = list(self.catalog.names(members[self.layout.case.is_real[members]][:10_000]))
         return Underdetermined(
-            f"The factors and messages around {listing(map(repr, names), 12)} do not determine them all. "
-            "Give them a prior, observe more, or try a JoinGraph with larger clusters.",
+            f"The factors and messages around {listing(map(repr, names), 12)} do not determine them all, "
+            "within rounding. Give them a prior, observe more, or try a JoinGraph with larger clusters.",
             names,
         )
