@@ -65,6 +65,15 @@ def test_a_mirrored_chain_or_network_keeps_both_images(has_loops):
     assert sides.mean() == pytest.approx(north, abs=0.06)
 
 
+def test_a_row_of_narrow_modes():
+    graph = fg.FactorGraph()
+    graph.add(fg.Normal(x := graph.real("x"), sigma=4))
+    graph.add(fg.residual(lambda x: np.sin(x))(x, sigma=0.01))
+    peaks = np.pi * np.arange(-2, 3)
+    found = fg.infer(graph, method=FEW)[x].density(peaks)
+    assert found == pytest.approx(np.pi * stats.norm.pdf(peaks, 0, 4) * stats.norm.pdf(0, 0, 0.01), 0.03)
+
+
 def test_a_gaussian_tree_with_factors_on_three_variables():
     graph = fg.FactorGraph()
     x = graph.real("x", shape=11)

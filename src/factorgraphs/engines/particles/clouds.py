@@ -92,12 +92,19 @@ def _cost(points: Floats, weights: Floats) -> float:
     return (len(points) + 1) * (len(points) + 2) / float(effective_count(weights))
 
 
+def _has_gaps(points: Floats) -> bool:
+    """A row of narrow modes can pass for one normal, but for the empty stretches between them."""
+    middle = np.sort(points, axis=1)[:, (quarter := points.shape[1] // 4) : -quarter]
+    return bool((np.diff(middle).max(axis=1) > (0.01 + 8 / quarter) * np.ptp(middle, axis=1)).any())
+
+
 def _pieces(points: Floats, weights: Floats, depth: int = 0) -> tuple[list[Cloud], float]:
     """Cut again and again, and undo what gains nothing. A normal loses 0.19 by a cut, and a flat shape 0."""
     whole = moments(points, weights[None])
     if depth < _DEEPEST:
         sides, gains = _halves(points, weights, whole.covs[0])
-        if (gain := gains.max() - _cost(points, weights)) > -0.13 - _cost(points, weights) / 2:
+        gain = gains.max() - (cost := _cost(points, weights))
+        if gain > -0.13 - cost / 2 or (gain > -np.inf and _has_gaps(points)):
             parts = [
                 _pieces(points[:, side > 0], side[side > 0], depth + 1) for side in sides[gains.argmax()]
             ]

@@ -85,6 +85,7 @@ class Run:
         log_z = float(clouds.log_sum(np.array([phase.log_z for phase in phases])))
         weights = np.sum([np.exp(phase.beliefs + (phase.log_z - log_z)) for phase in phases], axis=0)
         weights /= weights.sum(axis=1, keepdims=True)
+        self._walkers.refuse_strays((abs(states) * weights[target.node_of]).sum(axis=1) / 100)
         return Round(states, phases, log_z, weights), list(map(clouds.refit, points, weights, labels))
 
     def _starts(self, proposals: list[clouds.Cloud], labels: Ints) -> Floats:

@@ -38,6 +38,11 @@ class Walkers:
     def _logs(self, states: Floats) -> Floats:
         return np.clip(self.target.logs(states), _IMPOSSIBLE, -_IMPOSSIBLE)
 
+    def refuse_strays(self, distances: Floats) -> None:
+        """A posterior that lies so far beyond the model's numbers is improper."""
+        if len(strays := np.unique(self.target.owners[distances > self.reach / 100])):
+            raise Underdetermined.of(list(self.target.catalog.names(strays)))
+
     def keep(self, chosen: Ints) -> None:
         self.states, self.steps, self.logs = (
             part[:, chosen] for part in (self.states, self.steps, self.logs)
@@ -169,9 +174,7 @@ def search(target: Target, rng: np.random.Generator, budget: Budget) -> Search:
             f"No values of {listing(map(repr, target.catalog.names(target.ids[:9])))} were found at which "
             "every factor is positive. If there are any, give some as initial values."
         )
-    is_lost = np.quantile(abs(walkers.states[:, is_sound]), 0.1, axis=1) > walkers.reach / 100
-    if is_lost.any():
-        raise Underdetermined.of(list(target.catalog.names(np.unique(target.owners[is_lost]))))
+    walkers.refuse_strays(np.quantile(abs(walkers.states[:, is_sound]), 0.1, axis=1))
     walkers.keep(np.where(is_sound, np.arange(count), rng.choice(np.flatnonzero(is_sound), count)))
     walkers.climb(budget)
     scores = walkers.logs.sum(axis=0)

@@ -13,6 +13,7 @@ from scipy.special import ndtr, ndtri
 from factorgraphs.arrays import Floats, Ints, blocks
 from factorgraphs.engines.quadrature.integrands import Integrals, Integrand, Peak, find_peak, moments
 from factorgraphs.engines.quadrature.nested import NODES_PER_LINE, Nested
+from factorgraphs.errors import TooLarge
 from factorgraphs.runtime.budget import Budget
 
 MOST_DIRECTIONS = 8
@@ -22,6 +23,7 @@ ROUGH = 1e-3
 
 _MOST_WORK = 3e8
 """The cells of one rule on one integrand."""
+_MOST_AT_ONCE = 2e9
 _MOST_NODES = 2e6
 _ORDERS = (4, 5, 6, 8, 10, 13, 17, 22, 30, 40)
 
@@ -57,9 +59,15 @@ def integrate(integrand: Integrand, tolerance: float, budget: Budget) -> Integra
         hidden = _hidden_mass(integrand, peak.point, peak.root, _product_rule(1, orders[-1]).sharpest)
         improve(np.flatnonzero(hidden <= tolerance), _product_rules(integrand))
     left = np.flatnonzero(found.error > tolerance)
-    if NODES_PER_LINE**rank * integrand.cells > _MOST_WORK:
+    work = float(NODES_PER_LINE) ** rank * integrand.cells
+    if work > _MOST_WORK or (rank > 1 and tolerance >= ROUGH):
         improve(left[found.error[left] > ROUGH], _scattered_rules(integrand))
         return found
+    if work * len(left) > _MOST_AT_ONCE:
+        raise TooLarge(
+            f"This takes {len(left):,} integrals over steep links in {rank} directions. Ask for fewer "
+            "targets, observe more, or use Quadrature(tolerance=0.01)."
+        )
     for block in blocks(len(left), NODES_PER_LINE):
         some = left[block]
         nested = Nested(integrand.take(some), Peak(*(part[some] for part in peak)), tolerance, budget)
@@ -130,6 +138,8 @@ def by_rules(
     chances = np.zeros((len(going), riders.offsets.shape[1] if riders else 0))
     roots, cells = _root(found.cov, 0), integrand.cells + (riders.cells if riders else 0)
     for number, rule in enumerate(rules if len(going) else ()):
+        if number > 1 and len(going) * len(rule.logs) * cells > _MOST_AT_ONCE / 2:
+            break
         for block in blocks(len(going), cells * len(rule.logs)):
             some = going[block]
             part, centre, root = integrand.take(some), found.mean[some], roots[some]
