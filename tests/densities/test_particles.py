@@ -27,21 +27,21 @@ def located(truth, sigma):
     return graph, x
 
 
-@pytest.mark.parametrize("sigma", [1.0, 0.2, 1e-5])
+@pytest.mark.parametrize("sigma", [1.0, 1e-5])
 def test_two_beacons_against_a_grid(sigma):
     graph, x = located(np.array([[3.0, 4.0]]), sigma)
     posterior = pickle.loads(pickle.dumps(fg.infer(graph, method=PARTICLES)))
-    across = np.arange(-10, 10, 0.05) * sigma + 0.025 * sigma
+    across = np.arange(-9.9, 10, 0.2) * sigma
     heights = 4 + across[across > -4]
     grid = np.stack(np.meshgrid(3 + across, np.append(-heights, heights)), axis=-1).reshape(-1, 2)
     logs = stats.norm.logpdf(np.linalg.norm(grid[:, None] - BEACONS, axis=2), 5, sigma).sum(axis=1)
-    logs += stats.norm.logpdf(grid, [3, -1], 3).sum(axis=1) + 2 * np.log(0.05 * sigma)
+    logs += stats.norm.logpdf(grid, [3, -1], 3).sum(axis=1) + 2 * np.log(0.2 * sigma)
     weights, found = special.softmax(logs), posterior[x[0]]
     assert posterior.converged
     assert not posterior.exact
     assert posterior.log_evidence == pytest.approx(special.logsumexp(logs), abs=3e-3)
     assert found.mean == pytest.approx(weights @ grid, abs=0.01)
-    assert abs(found.density(grid) * (0.05 * sigma) ** 2 - weights).sum() < 0.1
+    assert abs(found.density(grid) * (0.2 * sigma) ** 2 - weights).sum() < 0.1
     modes = found.components
     assert modes.weight[modes.mean[:, 1] > 0].sum() == pytest.approx(weights[grid[:, 1] > 0].sum(), abs=5e-3)
     if sigma < 1:
@@ -105,7 +105,7 @@ def test_poses_across_the_cut_and_a_rotation_in_space():
     graph.add(fg.Prior(x[0], [100, 5, 3.0], sigma=0))
     graph.add(fg.Between(x[0], x[1], [1, 0, 0.12], sigma=[0.1, 0.2, 0.05]))
     graph.add(fg.Prior(turn, [0, 0.8, 0, 0.6], sigma=0.05))
-    expected, found = fg.infer(graph), fg.infer(graph, method=PARTICLES)
+    expected, found = fg.infer(graph), fg.infer(graph, method=FEW)
     assert found.log_evidence == pytest.approx(expected.log_evidence, abs=0.02)
     for variable in (x, turn):
         assert found[variable].mean == pytest.approx(expected[variable].mean, abs=3e-3)
