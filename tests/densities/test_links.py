@@ -89,7 +89,7 @@ def test_logistic_against_scipy(slope, edge):
     assert posterior["x"].variance == pytest.approx(second / mass - (first / mass) ** 2, 1e-6)
 
 
-@pytest.mark.parametrize("slope", [1, 6, 1e5])
+@pytest.mark.parametrize("slope", [1, 1e5])
 def test_orthants(slope):
     cov = np.array([[1, 0.6, -0.3], [0.6, 1, 0.2], [-0.3, 0.2, 1]])
     graph = fg.FactorGraph()

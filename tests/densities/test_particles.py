@@ -105,7 +105,7 @@ def test_poses_across_the_cut_and_a_rotation_in_space():
     graph.add(fg.Prior(x[0], [100, 5, 3.0], sigma=0))
     graph.add(fg.Between(x[0], x[1], [1, 0, 0.12], sigma=[0.1, 0.2, 0.05]))
     graph.add(fg.Prior(turn, [0, 0.8, 0, 0.6], sigma=0.05))
-    expected, found = fg.infer(graph), fg.infer(graph, method=FEW)
+    expected, found = fg.infer(graph), fg.infer(graph, method=fg.ParticleBeliefPropagation(tolerance=0.005))
     assert found.log_evidence == pytest.approx(expected.log_evidence, abs=0.02)
     for variable in (x, turn):
         assert found[variable].mean == pytest.approx(expected[variable].mean, abs=3e-3)
