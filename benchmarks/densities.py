@@ -39,7 +39,8 @@ def links(options):
     models = {f"One probit, slope {slope:g}": separate(1, slope) for slope in (1, 25, 1e6)}
     models |= {f"10,000 separate probits, slope {slope}": separate(10_000, slope) for slope in (1, 25)}
     models |= {f"Regression on 500 rows, dimension {k}": regression(k, 500) for k in (1, 3, 5)}
-    fg.infer(*separate(1, 1)[:2])
+    for _ in range(20):
+        fg.infer(*separate(1, 1)[:2])
     for name, (graph, evidence, exact) in models.items():
         seconds, posterior = timed(fg.infer, graph, evidence)
         error = np.nan if exact is None else abs(posterior.log_evidence - exact)

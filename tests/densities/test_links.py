@@ -220,6 +220,16 @@ def test_regression_with_predictions_against_a_grid():
     )
 
 
+def test_a_gentle_prediction_beside_many_steep_links():
+    graph, edges = fg.FactorGraph(), np.linspace(-2, 0, 20)
+    graph.add(fg.Normal(x := graph.real("x"), sigma=1))
+    graph.add(fg.Logistic(y := graph.discrete("y", 2, shape=20), 1e6 * (x - edges)))
+    graph.add(fg.Probit(graph.discrete("new", 2), x))
+    posterior = fg.infer(graph, {y: np.ones(20, int)})
+    assert posterior.converged
+    assert posterior["new"][1] == pytest.approx(3 / 4, abs=1e-7)
+
+
 def test_many_directions_are_refused_or_rough():
     graph = fg.FactorGraph()
     graph.add(fg.Normal(x := graph.real("x", 9), np.zeros(9), cov=np.eye(9) + 1))

@@ -205,6 +205,8 @@ class Tilt:
         found, chances = integrals.by_rules(
             part, start, integrals.rules_for(part), tolerance, self._budget, chosen
         )
+        if found.error.max() > max(tolerance, 100 * start.error.max() * (riders.rank > 3)):
+            return is_fit & False, np.empty((size, 0, states)), 0.0  # The cluster took finer rules.
         return is_fit, chances.reshape(size, -1, states), float(found.error.max())
 
 
