@@ -63,7 +63,9 @@ def switching_errors(options):
             found = model.smooth(readings, method=method)
             error = abs(found.probs - exact.probs).mean()
             results[name].append((error, found.log_likelihood - exact.log_likelihood, found.converged))
-    yield header("Method", "Mean error", "Worst chain", "Kim's over it, median", "Log evidence", "Converged")
+    yield header(
+        "Method", "Mean error", "Worst chain", "Times better than Kim, median", "Log evidence", "Converged"
+    )
     kim = np.array(results["Kim's smoother"])[:, 0]
     for name, rows in results.items():
         errors, logs, converged = np.transpose(rows)
