@@ -22,6 +22,7 @@ from factorgraphs.model.approximations import (
     Anytime,
     BeliefPropagation,
     BranchAndBound,
+    ExpectationPropagation,
     ForwardSampling,
     Gibbs,
     ImportanceSampling,
@@ -29,17 +30,22 @@ from factorgraphs.model.approximations import (
     LikelihoodWeighting,
     MeanField,
     MiniBucket,
+    ParticleBeliefPropagation,
+    Quadrature,
     TreeReweighted,
 )
 from factorgraphs.model.assignments import Samples, Solution
 from factorgraphs.model.automata import Automaton, Step
 from factorgraphs.model.canonical import Canonical
 from factorgraphs.model.categorical import Categorical
+from factorgraphs.model.choices import Choice
+from factorgraphs.model.densities import density
 from factorgraphs.model.distances import Potts, TruncatedLinear, TruncatedQuadratic
 from factorgraphs.model.dynamic import DynamicGraph
 from factorgraphs.model.evidence import Likelihood
 from factorgraphs.model.factors import Factor, Indicator, Table
 from factorgraphs.model.graph import FactorGraph
+from factorgraphs.model.links import Logistic, Probit, Softmax
 from factorgraphs.model.logic import And, Cardinality, NoisyOr, Or, Parity
 from factorgraphs.model.losses import Cauchy, GemanMcClure, Huber, Loss
 from factorgraphs.model.manifolds import LieGroup, Manifold
@@ -85,9 +91,11 @@ __all__ = [
     "Cardinality",
     "Categorical",
     "Cauchy",
+    "Choice",
     "Dogleg",
     "DynamicGraph",
     "Equality",
+    "ExpectationPropagation",
     "Factor",
     "FactorGraph",
     "FactorGraphError",
@@ -110,6 +118,7 @@ __all__ = [
     "LieGroup",
     "Likelihood",
     "LikelihoodWeighting",
+    "Logistic",
     "Loss",
     "Manifold",
     "MarkovRandomField",
@@ -122,15 +131,19 @@ __all__ = [
     "Or",
     "Order",
     "Parity",
+    "ParticleBeliefPropagation",
     "Plan",
     "PositionFix",
     "Posterior",
     "Potts",
     "Prior",
+    "Probit",
     "Projection",
+    "Quadrature",
     "Range",
     "Samples",
     "Smoother",
+    "Softmax",
     "Solution",
     "SparseTable",
     "Step",
@@ -142,6 +155,7 @@ __all__ = [
     "Underdetermined",
     "Variable",
     "Vector",
+    "density",
     "examples",
     "infer",
     "k_best",

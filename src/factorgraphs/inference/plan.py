@@ -18,8 +18,8 @@ from factorgraphs.engines.hybrid.exact import HybridEngine
 from factorgraphs.engines.hybrid.parts import Parts
 from factorgraphs.engines.nonlinear.linear import LARGE, is_plainly_linear
 from factorgraphs.errors import ModelError
-from factorgraphs.inference.approximate import Approximate, require_discrete
-from factorgraphs.inference.beliefs import START_RULE, Afterwards
+from factorgraphs.inference.approximate import Approximate
+from factorgraphs.inference.beliefs import START_RULE, Afterwards, warm_start
 from factorgraphs.inference.conflicts import impossible_evidence
 from factorgraphs.inference.exact import (
     Engine,
@@ -31,7 +31,7 @@ from factorgraphs.inference.exact import (
 )
 from factorgraphs.inference.messages import Message, list_messages
 from factorgraphs.inference.nonlinear import Nonlinear, outline
-from factorgraphs.model.approximations import Approximation
+from factorgraphs.inference.routing import default_method, engine_for, needs_approximator
 from factorgraphs.model.assignments import Samples, Solution
 from factorgraphs.model.evidence import Evidence
 from factorgraphs.model.graph import FactorGraph
@@ -82,7 +82,7 @@ class Plan:
         if not isinstance(graph, FactorGraph):
             raise ModelError(f"Inference takes a FactorGraph, not {type(graph).__name__}.")
         self._snapshot = snapshot = graph.snapshot()
-        self.method = as_method(method)
+        self.method = default_method(snapshot) if method is None else as_method(method)
         self._catalog = catalog = snapshot.catalog
         self._max_memory = limits.parse_bytes(max_memory)
         self._everything = snapshot.derived.get(Selection, lambda: Selection(catalog, None))
@@ -90,17 +90,16 @@ class Plan:
         self._observed = (
             NO_IDS if observed is None else wholly_observed(catalog, getattr(observed, "columns", observed))
         )
-        if snapshot.is_nonlinear and method is None:
-            self.method = Laplace()
         self._is_large = False
-        self._is_nonlinear = isinstance(self.method, Laplace | Optimiser)
-        if snapshot.is_nonlinear and not self._is_nonlinear:
+        self._is_estimated = needs_approximator(snapshot, self.method)
+        self._is_nonlinear = isinstance(self.method, Laplace | Optimiser) and not self._is_estimated
+        if self._is_estimated:
+            engine_for(snapshot, self.method)
+        elif snapshot.is_nonlinear and isinstance(self.method, Elimination):
             raise ModelError(
                 f"{type(self.method).__name__} cannot take nonlinear factors or manifolds. Use Laplace, "
                 "LevenbergMarquardt, GaussNewton or Dogleg."
             )
-        if isinstance(self.method, Approximation):
-            require_discrete(snapshot, self.method)
         elif not self._is_nonlinear:
             self._engine  # A bad order is refused now.  # noqa: B018
             self._is_large = catalog.column_count > LARGE and self.method == JunctionTree()
@@ -120,7 +119,7 @@ class Plan:
         return self._made_engine
 
     def _approximate(self, resources: Resources, rng: Seed = None) -> Approximate | None:
-        if not isinstance(self.method, Approximation):
+        if not self._is_estimated:
             return None
         generator = None if rng is None else _generator(rng)
         return Approximate(
@@ -147,7 +146,7 @@ class Plan:
     ) -> Posterior:
         """The marginals of the targets. See `factorgraphs.infer`."""
         observations, resources = self._begin(evidence, threads, progress)
-        if start is not None or isinstance(self.method, Approximation):
+        if start is not None or self._is_estimated:
             return self._estimate(observations, resources, start, on_impossible)
         if self._is_nonlinear:
             return self._nonlinear(observations, resources, on_impossible).marginals(self._targets)
@@ -166,16 +165,15 @@ class Plan:
     def _estimate(
         self, evidence: Evidence, resources: Resources, start: Posterior | None, on_impossible: OnImpossible
     ) -> Posterior:
-        query, earlier = self._approximate(resources), getattr(start, "_source", None)
-        if not query or not (start is None or isinstance(earlier, Afterwards)):
+        if not (query := self._approximate(resources)):
             raise ModelError(START_RULE)
-        found = query.marginals(evidence, self._targets, earlier and earlier.start_for(query))
+        found = query.marginals(evidence, self._targets, None if start is None else warm_start(start, query))
         log_z = np.zeros(evidence.rows) if found.log_z is None else found.log_z
         if (
             impossible := self._check(evidence, np.nan_to_num(log_z, neginf=-np.inf), on_impossible)
         ) is not None:
             found.probs[:, impossible] = np.nan
-        source = Afterwards(query, evidence, found.messages)
+        source = found.source or Afterwards(query, evidence, found.messages)
         return Posterior(
             self._targets, found.probs, found.log_z, found.account, evidence.layout, source, found.errors
         )
@@ -292,9 +290,7 @@ class Plan:
         chosen = self._everything if over is None else Selection(self._catalog, over, "over")
         maximised = np.zeros(self._catalog.count, bool)
         maximised[slice(None) if over is None else chosen.ids] = True
-        return chosen, maximised if isinstance(self.method, Approximation) else lower(self._snapshot).widen(
-            maximised
-        )
+        return chosen, maximised if self._is_estimated else lower(self._snapshot).widen(maximised)
 
     def _check(self, evidence: Evidence, log_z: Floats, on_impossible: OnImpossible) -> Flags | None:
         """Raise for impossible evidence, or else flag the rows that have it. None if there are none."""
@@ -332,6 +328,10 @@ class Plan:
 
     @cached_property
     def _outline(self) -> Outline:
+        if self._snapshot.has_choices:
+            raise ModelError(
+                "A graph with a Choice has a tree for each configuration, so no one width or order."
+            )
         if self._is_nonlinear:
             return outline(self._snapshot, self._observed, self._max_memory)
         return self._marginals.outline(self._max_memory)
@@ -389,7 +389,7 @@ class Plan:
         return [clique for clique in self.cliques if clique.parent is None]
 
     def __repr__(self) -> str:
-        if isinstance(self.method, Approximation):
+        if self._is_estimated:
             return f"<Plan by {self.method.name} for {self._catalog.count:,} variables>"
         bound = "at least " if self.entries == np.inf else ""
         verdict = "" if self.fits else ", which is too large"

@@ -15,6 +15,7 @@ _WHOLE = {
     "max_entries": 1,
     "samples": 1,
     "chains": 2,
+    "particles": 16,
     "burn_in": 0,
     "seed": 0,
 }
@@ -37,7 +38,7 @@ class Options:
 
 @dataclass(frozen=True, kw_only=True)
 class Approximation(Options):
-    """A method for discrete graphs that are too wide to solve exactly."""
+    """A method for graphs that are too wide to solve exactly, or that have no exact method."""
 
 
 def _broken_rule(name: str, value: Any) -> str | None:
@@ -118,6 +119,8 @@ class MiniBucket(Iterative):
     """Whether to tighten the bound by Hölder's inequality and iterate. If not, one table sums and the others
     maximise."""
     max_iterations: int = 20
+    strong: bool = False
+    """Whether to eliminate all real variables before any discrete one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,6 +131,40 @@ class JoinGraph(Iterative):
     i_bound: int | None = None
     damping: float = 0.3
     max_iterations: int = 100
+    strong: bool = False
+    """Whether to eliminate all real variables before any discrete one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExpectationPropagation(Iterative):
+    """Messages that keep only the means and covariances of real variables, matched factor by factor."""
+
+    name = "expectation-propagation"
+    damping: float = 0.3
+    max_iterations: int = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quadrature(Approximation):
+    """For discrete children of real parents. All is exact but the integrals over their links' scores."""
+
+    name = "quadrature"
+    tolerance: float = 1e-6
+    """For the estimated relative error of each integral."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ParticleBeliefPropagation(Approximation):
+    """Messages on weighted points of each real variable, for posteriors that have several modes."""
+
+    name = "particle-belief-propagation"
+    particles: int = 400
+    """For each variable, in each round."""
+    tolerance: float = 0.03
+    """For the standard errors of the means and deviations, as shares of the deviations."""
+    max_iterations: int = 30
+    """Rounds of fresh particles."""
+    seed: int | None = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -200,9 +237,11 @@ APPROXIMATIONS = (
     MeanField,
     MiniBucket,
     JoinGraph,
+    ExpectationPropagation,
     BranchAndBound,
     ForwardSampling,
     LikelihoodWeighting,
     ImportanceSampling,
     Gibbs,
 )
+ONLY_FOR_REALS = (Quadrature, ParticleBeliefPropagation)

@@ -161,7 +161,7 @@ class Catalog:
         else:
             ids = np.stack([np.broadcast_to(self.ids(v), scoped.shape).ravel() for v in scoped.scope], axis=1)
         in_order = np.sort(ids, axis=1)
-        if len(repeats := in_order[:, 1:][in_order[:, 1:] == in_order[:, :-1]]):
+        if not scoped.may_repeat and len(repeats := in_order[:, 1:][in_order[:, 1:] == in_order[:, :-1]]):
             raise ModelError(f"{scoped.title} holds {self.element(int(repeats[0])).name!r} twice.")
         return ids
 
@@ -207,6 +207,10 @@ class Catalog:
         if not self.column_count:
             return np.zeros(self.count, np.int64)
         return self._for_each([v.declaration.reals.freedom if v.is_real else 0 for v in self.variables()])
+
+    def lengths(self) -> Ints:
+        """How many numbers each marginal has: its probabilities, or a weight, a mean and a covariance."""
+        return self.cardinalities() + self.dimensions() + self.freedoms() ** 2
 
     def column_owners(self) -> Ints:
         """The variable of each column."""

@@ -65,7 +65,7 @@ class Component(NamedTuple):
 
 
 class Mixture(Moments):
-    """A normal for each possible configuration of the discrete variables in `given`.
+    """A normal for each possible configuration of the discrete variables in `given`, or fitted ones.
 
     Iterate over it, or use its arrays, which have an axis of components after any rows.
     """
@@ -83,7 +83,8 @@ class Mixture(Moments):
         return len(self._kept)
 
     def __getitem__(self, i: int) -> Component:
-        index = np.unravel_index(self._kept[i], [variable.cardinality for variable in self.given] or 1)
+        shape = [variable.cardinality for variable in self.given] or self._kept[i] + 1
+        index = np.unravel_index(self._kept[i], shape)
         states = {v.name: v.declaration.states.labels[k] for v, k in zip(self.given, index, strict=False)}
         own = Moments(self._numbers[..., i, :], self._dim)
         return Component(states, plain(self.weight[..., i]), own.mean, own.variance, own.cov)
@@ -130,11 +131,22 @@ class Mixture(Moments):
 class RealMarginal(Moments):
     """The moments of a real variable's whole posterior. `mean` is shaped `(rows, *shape, components)`."""
 
-    __slots__ = ("__dict__", "_mixture", "variable")
+    __slots__ = ("__dict__", "_errors", "_mixture", "variable")
 
-    def __init__(self, variable: Variable, numbers: Floats, mixture: Callable[[Variable], Mixture]) -> None:
+    def __init__(
+        self,
+        variable: Variable,
+        numbers: Floats,
+        mixture: Callable[[Variable], Mixture],
+        errors: Floats | None = None,
+    ) -> None:
         self._numbers, self._dim = numbers, variable.declaration.domain.dim  # type: ignore[union-attr]
-        self.variable, self._mixture = variable, mixture
+        self.variable, self._mixture, self._errors = variable, mixture, errors
+
+    @property
+    def standard_error(self) -> Any:
+        """Of the mean, if it comes from sampling."""
+        return None if self._errors is None else Moments(self._errors, self._dim).mean
 
     @cached_property
     def components(self) -> Mixture:

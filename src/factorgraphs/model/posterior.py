@@ -183,7 +183,7 @@ class Posterior(ByVariable[Any], Account):
                     errors if errors is None else errors.reshape(shape),
                 )
         if type(variable.declaration.domain) is Reals:
-            return RealMarginal(variable, numbers, self._mixture)
+            return RealMarginal(variable, numbers, self._mixture, errors)
         return Marginal(variable, numbers, errors)
 
     def message(self, source: Factor | Key, target: Factor | Key) -> Floats:
@@ -205,6 +205,9 @@ class Posterior(ByVariable[Any], Account):
 
     def _mixture(self, variable: Variable) -> Mixture:
         catalog = self._selection.catalog
+        fit = getattr(self._source, "components", None)
+        if fit and (fitted := fit(int(catalog.ids(variable)))) is not None:
+            return Mixture(variable, (), fitted if self._layout else fitted[0])
         given = [catalog.element(i) for i in self._source.switches(int(catalog.ids(variable))).tolist()]
         numbers = self.joint(*given, variable)._numbers
         count = math.prod(switch.cardinality for switch in given)
