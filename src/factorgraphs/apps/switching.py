@@ -17,13 +17,13 @@ from factorgraphs.arrays import Floats, Ints
 from factorgraphs.engines.chains.switching import Filtered, Mixture, Modes, run_filter, scratch_for
 from factorgraphs.engines.hybrid.refusals import out_of_range
 from factorgraphs.errors import ImpossibleEvidence, ModelError
-from factorgraphs.inference.plan import Seed, _count, _generator
 from factorgraphs.inference.verbs import infer
 from factorgraphs.model.approximations import ExpectationPropagation
 from factorgraphs.model.categorical import Categorical
 from factorgraphs.model.graph import FactorGraph
 from factorgraphs.model.methods import Method
 from factorgraphs.model.normal import Normal
+from factorgraphs.model.numeric import Seed, as_count, as_generator
 from factorgraphs.runtime import kernels, limits
 from factorgraphs.runtime.budget import Budget
 from factorgraphs.runtime.threads import Progress, crew, reporter, thread_count
@@ -178,8 +178,8 @@ class SwitchingModel(Unchanging):
     def sample(self, steps: int, rng: Seed = None) -> Sample:
         """Simulate one series. `rng` is a seed or a generator."""
         steps, generator, (k, m, n) = (
-            _count(steps, "steps", 0),
-            _generator(rng),
+            as_count(steps, "steps", 0),
+            as_generator(rng),
             self._arrays.observation.shape,
         )
         limits.require(64.0 * steps * (n + m) ** 2, f"A sample of {steps:,} steps")

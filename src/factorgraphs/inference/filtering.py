@@ -14,11 +14,11 @@ from factorgraphs.engines.hybrid.refusals import out_of_range
 from factorgraphs.errors import FactorGraphError, ImpossibleEvidence, ModelError, Underdetermined
 from factorgraphs.inference.conflicts import impossible_evidence
 from factorgraphs.inference.filtered_joints import FilteredJoints
-from factorgraphs.inference.plan import _count
 from factorgraphs.model import frames
 from factorgraphs.model.catalog import Catalog
 from factorgraphs.model.dynamic import DynamicGraph
 from factorgraphs.model.evidence import Evidence
+from factorgraphs.model.numeric import as_count
 from factorgraphs.model.observing import read_evidence
 from factorgraphs.model.posterior import Posterior
 from factorgraphs.model.selection import Selection
@@ -94,7 +94,7 @@ class Filter:
 
     def predict(self, steps: int = 1, *, progress: Progress = None) -> Posterior:
         """The next slices without any evidence, with a row for each. The filter stays where it is."""
-        codes = np.empty((0, _count(steps, "steps", 1)), np.int32)
+        codes = np.empty((0, as_count(steps, "steps", 1)), np.int32)
         layout = frames.Layout(frames.installed_library(), None)
         return self._advance(Evidence(np.empty(0, np.int64), codes, layout=layout), progress)[0]
 

@@ -1,7 +1,6 @@
 """A graph's reusable analysis, and the queries that it answers."""
 
 from functools import cached_property
-from numbers import Integral
 from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -37,6 +36,7 @@ from factorgraphs.model.evidence import Evidence
 from factorgraphs.model.graph import FactorGraph
 from factorgraphs.model.lowering import lower
 from factorgraphs.model.methods import Elimination, JunctionTree, Method, as_method
+from factorgraphs.model.numeric import Seed, as_count, as_generator
 from factorgraphs.model.observing import read_evidence
 from factorgraphs.model.optimisers import Laplace, Optimiser
 from factorgraphs.model.posterior import Posterior
@@ -47,7 +47,6 @@ from factorgraphs.runtime.threads import Progress, thread_count
 from factorgraphs.structure.outline import Outline
 
 OnImpossible: TypeAlias = Literal["raise", "flag"]
-Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
 
 _SEARCH_BYTES = 64e6
 """The most memory spent on finding which observations conflict."""
@@ -121,7 +120,7 @@ class Plan:
     def _approximate(self, resources: Resources, rng: Seed = None) -> Approximate | None:
         if not self._is_estimated:
             return None
-        generator = None if rng is None else _generator(rng)
+        generator = None if rng is None else as_generator(rng)
         return Approximate(
             self._snapshot, self.method, self._max_memory, resources.threads, resources.progress, generator
         )
@@ -215,7 +214,7 @@ class Plan:
         if case.layout:
             raise ModelError("k_best takes one case, as a dict. most_probable takes a frame.")
         chosen, maximised = self._over(over)
-        ranked = self._engine.best(_count(k, "k", 1), maximised, case, resources)
+        ranked = self._engine.best(as_count(k, "k", 1), maximised, case, resources)
         self._check(case, np.array([ranked[0][0] if ranked else -np.inf]), "raise")
         solutions = [
             Solution(chosen, each, np.array([score]), self.method.name, None) for score, each in ranked
@@ -239,14 +238,14 @@ class Plan:
         observations, resources = self._begin(evidence, threads, progress)
         if self._is_nonlinear:
             solver = self._nonlinear(observations, resources, on_impossible)
-            return solver.sample(self._everything, _count(n, "n", 0), _generator(rng))
+            return solver.sample(self._everything, as_count(n, "n", 0), as_generator(rng))
         if query := self._approximate(resources, rng):
-            drawn, weights, logs, account = query.sample(_count(n, "n", 0), observations)
+            drawn, weights, logs, account = query.sample(as_count(n, "n", 0), observations)
             drawn.void(self._check(observations, logs, on_impossible))
             samples = Samples(self._everything, drawn, account, observations.layout)
             samples.weights = weights if weights is None or observations.layout else weights[0]
             return samples
-        log_z, drawn = self._engine.sample(_count(n, "n", 0), _generator(rng), observations, resources)
+        log_z, drawn = self._engine.sample(as_count(n, "n", 0), as_generator(rng), observations, resources)
         drawn.void(self._check(observations, log_z, on_impossible))
         return Samples(self._everything, drawn, self.method.name, observations.layout)
 
@@ -401,16 +400,3 @@ class Plan:
             f"<Plan by {self.method.name} for {self._catalog.count:,} variables: "
             f"{widths}, memory {bound}{limits.format_bytes(self.memory)}{verdict}>"
         )
-
-
-def _generator(rng: Seed) -> np.random.Generator:
-    try:
-        return np.random.default_rng(rng)
-    except (TypeError, ValueError):
-        raise ModelError(f"rng must be a seed from 0 up or a NumPy generator, not {rng!r}.") from None
-
-
-def _count(value: int, name: str, least: int) -> int:
-    if not isinstance(value, Integral) or value < least:
-        raise ModelError(f"{name} must be a whole number from {least} up, not {value!r}.")
-    return int(value)

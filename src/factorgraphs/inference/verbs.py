@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from factorgraphs.inference.plan import OnImpossible, Plan, Seed
+from factorgraphs.inference.plan import OnImpossible, Plan
 from factorgraphs.model.assignments import Samples, Solution
 from factorgraphs.model.graph import FactorGraph
 from factorgraphs.model.methods import Method
+from factorgraphs.model.numeric import Seed
 from factorgraphs.model.posterior import Posterior
 from factorgraphs.model.variables import Keys
 from factorgraphs.runtime import kernels

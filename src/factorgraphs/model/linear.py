@@ -128,12 +128,12 @@ class Linear(Arithmetic):
 
         def part(array: Array, inner: int) -> Array:
             whole = np.broadcast_to(array, self.shape + array.shape[-inner:])
-            return _compact(whole[parts + (slice(None),) * inner], inner)  # type: ignore[no-any-return]
+            return compacted(whole[parts + (slice(None),) * inner], inner)  # type: ignore[no-any-return]
 
         terms = tuple(Term(name, part(at, 1), part(weights, 2)) for name, at, weights in self.terms)
         drops_components = indexes_axis(parts, len(self.shape) - 1) and np.ndim(parts[-1]) == 0
         is_vector = self.is_vector and (isinstance(parts[-1], slice) or not drops_components)
-        return Linear(terms, _compact(constant, 0), constant.shape, is_vector)
+        return Linear(terms, compacted(constant, 0), constant.shape, is_vector)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -202,7 +202,7 @@ def _stretched(array: Array, length: int, inner: int) -> Array:
     return np.broadcast_to(array, shape)  # type: ignore[return-value]
 
 
-def _compact(array: Any, inner: int) -> Any:
+def compacted(array: Any, inner: int) -> Any:
     """With length one along the outer axes that only repeat."""
     outer = array.strides[: array.ndim - inner]
     return np.asarray(array[tuple(slice(None) if stride else slice(1) for stride in outer)])

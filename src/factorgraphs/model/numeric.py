@@ -1,11 +1,14 @@
-"""From a user's numbers to arrays."""
+"""From a user's numbers to arrays, counts and generators."""
 
-from typing import Any, Protocol
+from numbers import Integral
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from factorgraphs.arrays import Floats
 from factorgraphs.errors import ModelError
+
+Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
 
 
 class Titled(Protocol):
@@ -35,3 +38,16 @@ def numbers(values: Any, owner: Titled | str) -> Floats:
     except (TypeError, ValueError, OverflowError) as error:
         title = owner if isinstance(owner, str) else owner.title
         raise ModelError(f"{title} needs a rectangular array of real numbers: {error}") from None
+
+
+def as_generator(rng: Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise ModelError(f"rng must be a seed from 0 up or a NumPy generator, not {rng!r}.") from None
+
+
+def as_count(value: int, name: str, least: int) -> int:
+    if not isinstance(value, Integral) or value < least:
+        raise ModelError(f"{name} must be a whole number from {least} up, not {value!r}.")
+    return int(value)

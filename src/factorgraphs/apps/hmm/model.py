@@ -26,9 +26,9 @@ from factorgraphs.engines.chains.discrete.beliefs import walk
 from factorgraphs.engines.chains.discrete.layout import Chains, Emissions, Transitions, shared_links
 from factorgraphs.engines.discrete.execution import Resources
 from factorgraphs.errors import ImpossibleEvidence, ModelError, listing
-from factorgraphs.inference.plan import Seed, _count, _generator
 from factorgraphs.model import categorical
 from factorgraphs.model.graph import FactorGraph
+from factorgraphs.model.numeric import Seed, as_count, as_generator
 from factorgraphs.runtime import kernels, limits
 from factorgraphs.runtime.threads import Progress, reporter, thread_count
 
@@ -113,7 +113,7 @@ class HMM(Unchanging):
         self, observations: Any, steps: int = 1, *, threads: int | None = None, progress: Progress = None
     ) -> Prediction:
         """The next `steps` states and observations. It also takes the result of `filter` or `smooth`."""
-        steps, resources = _count(steps, "steps", 0), _resources(threads, progress)
+        steps, resources = as_count(steps, "steps", 0), _resources(threads, progress)
         past = observations
         if not isinstance(past, Beliefs):
             past = self.filter(observations, threads=threads, progress=progress)
@@ -127,7 +127,7 @@ class HMM(Unchanging):
 
     def sample(self, steps: int, rng: Seed = None) -> Sample:
         """Simulate one sequence. `rng` is a seed or a generator."""
-        steps, generator = _count(steps, "steps", 0), _generator(rng)
+        steps, generator = as_count(steps, "steps", 0), as_generator(rng)
         limits.require(
             8.0 * steps * (4 + 3 * np.size(getattr(self._emission, "mean", 0)) / self._size), "The sample"
         )
@@ -149,9 +149,9 @@ class HMM(Unchanging):
         progress: Progress = None,
     ) -> Any:
         """`n` paths of states drawn from the posterior, shaped `(n, steps)` for each sequence."""
-        data, resources, n = self._read(observations), _resources(threads, progress), _count(n, "n", 0)
+        data, resources, n = self._read(observations), _resources(threads, progress), as_count(n, "n", 0)
         self._require_room(len(data.values), 3 + 1.5 * n / self._size)
-        drawn, log_z = queries.drawn_paths(self._chains(data, resources), n, _generator(rng), resources)
+        drawn, log_z = queries.drawn_paths(self._chains(data, resources), n, as_generator(rng), resources)
         self._check(data, log_z)
         paths = data.by_step(drawn.astype(np.int64))
         return [each.T for each in paths] if data.form == "list" else paths.swapaxes(-1, -2)
@@ -171,7 +171,7 @@ class HMM(Unchanging):
         `fixed` names what to keep: "initial", "transition", "emission", or a Gaussian's "mean", "variance" or
         "cov". Zeros stay zero, and a state that the data never visit keeps its parameters.
         """
-        iterations = _count(max_iterations, "max_iterations", 1)
+        iterations = as_count(max_iterations, "max_iterations", 1)
         kept = set(fixed) if isinstance(fixed, Iterable) and not isinstance(fixed, str) else {fixed}
         if not (isinstance(tolerance, Real) and tolerance >= 0):
             raise ModelError(f"tolerance must be a number from 0 up, not {tolerance!r}.")
@@ -196,7 +196,7 @@ class HMM(Unchanging):
 
         `emission` is "categorical", "gaussian" for scalars, or "diagonal" or "full" for vectors.
         """
-        size, tries, generator = _count(states, "states", 1), _count(tries, "tries", 1), _generator(rng)
+        size, tries, generator = as_count(states, "states", 1), as_count(tries, "tries", 1), as_generator(rng)
         limits.require(100.0 * size * size, f"A model with {size:,} states")
         guess, resources = guesser(data, size, emission, generator), _resources(threads, None)
         read, found = None, []

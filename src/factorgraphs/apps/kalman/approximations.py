@@ -11,7 +11,7 @@ from factorgraphs.apps.kalman.results import Estimates
 from factorgraphs.arrays import Floats, Ints
 from factorgraphs.engines.chains.nonlinear.regression import Rule
 from factorgraphs.errors import ModelError, listing
-from factorgraphs.inference.plan import _count
+from factorgraphs.model.numeric import as_count
 
 _FEW_PARTICLES = 10
 
@@ -55,7 +55,7 @@ class Particles:
     resample_below: float = 0.5
 
     def __post_init__(self) -> None:
-        _count(self.count, "count", 1)
+        as_count(self.count, "count", 1)
         if not (isinstance(self.resample_below, Real) and 0 <= self.resample_below <= 1):
             raise ModelError(f"resample_below must be from 0 to 1, not {self.resample_below!r}.")
 

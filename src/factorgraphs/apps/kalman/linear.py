@@ -20,8 +20,8 @@ from factorgraphs.engines.chains.gaussian.layout import Belief, Stack, System
 from factorgraphs.engines.chains.gaussian.passes import Found, Wanted, belief_of, stack_of, sweep, system_of
 from factorgraphs.engines.discrete.execution import Resources
 from factorgraphs.errors import ImpossibleEvidence, ModelError, Underdetermined, listing
-from factorgraphs.inference.plan import Seed, _count, _generator
 from factorgraphs.model.graph import FactorGraph
+from factorgraphs.model.numeric import Seed, as_count, as_generator
 from factorgraphs.runtime import kernels, limits
 from factorgraphs.runtime.threads import Progress, reporter, thread_count
 
@@ -95,7 +95,7 @@ class StateSpace(Parameters):
 
         A model with controls needs that result, and `controls` has a row for each of the coming steps.
         """
-        steps, past, resources = _count(steps, "steps", 0), observations, _resources(threads, progress)
+        steps, past, resources = as_count(steps, "steps", 0), observations, _resources(threads, progress)
         if not isinstance(past, Estimates):
             if self.control is not None:
                 raise ModelError("With controls, forecast takes the result of filter or smooth.")
@@ -113,7 +113,7 @@ class StateSpace(Parameters):
 
     def sample(self, steps: int, rng: Seed = None, *, controls: ArrayLike | None = None) -> Sample:
         """Simulate one series. `rng` is a seed or a generator."""
-        steps, generator, (m, n) = _count(steps, "steps", 0), _generator(rng), self.observation.shape[-2:]
+        steps, generator, (m, n) = as_count(steps, "steps", 0), as_generator(rng), self.observation.shape[-2:]
         if self.is_diffuse.any():
             raise Underdetermined("A state without a prior cannot be drawn. Give a finite initial_cov.")
         self.require_entries(1, steps)
@@ -149,7 +149,7 @@ class StateSpace(Parameters):
         It learns each parameter that was given, but for those named in `fixed` and those that vary with the
         step or the series. A variance of zero or `inf` stays so.
         """
-        iterations = _count(max_iterations, "max_iterations", 1)
+        iterations = as_count(max_iterations, "max_iterations", 1)
         if not (isinstance(tolerance, Real) and tolerance >= 0):
             raise ModelError(f"tolerance must be a number from 0 up, not {tolerance!r}.")
         free = self.free_names({fixed} if isinstance(fixed, str) else set(fixed))

@@ -16,12 +16,11 @@ from factorgraphs.arrays import Floats
 from factorgraphs.engines.chains.gaussian.passes import root_of
 from factorgraphs.engines.chains.nonlinear.functions import Function
 from factorgraphs.errors import ImpossibleEvidence, ModelError
-from factorgraphs.inference.plan import Seed, _count, _generator
 from factorgraphs.model.formulas import Formula, apply
 from factorgraphs.model.graph import FactorGraph
 from factorgraphs.model.motions import wrap
 from factorgraphs.model.normal import Normal
-from factorgraphs.model.numeric import numbers
+from factorgraphs.model.numeric import Seed, as_count, as_generator, numbers
 from factorgraphs.model.residuals import Datum, Form, Residual, trace
 from factorgraphs.model.variables import Variable
 from factorgraphs.runtime import limits
@@ -142,7 +141,7 @@ class Nonlinear(Frozen):
 
         A model with controls needs that result, and `controls` has a row for each of the coming steps.
         """
-        past, steps, generator = observations, _count(steps, "steps", 0), _generator(rng)
+        past, steps, generator = observations, as_count(steps, "steps", 0), as_generator(rng)
         if not isinstance(past, Approximate):
             if self._parts.steered:
                 raise ModelError("With controls, forecast takes the result of filter or smooth.")

@@ -18,8 +18,8 @@ from factorgraphs.engines.chains.nonlinear.functions import Function, Series
 from factorgraphs.engines.chains.nonlinear.linearised import linearise
 from factorgraphs.engines.chains.nonlinear.swarm import Swarm, Swarmed
 from factorgraphs.errors import ImpossibleEvidence, ModelError
-from factorgraphs.inference.plan import Seed, _generator
 from factorgraphs.model.motions import wrap
+from factorgraphs.model.numeric import Seed, as_generator
 from factorgraphs.model.states import is_missing
 from factorgraphs.runtime import kernels
 from factorgraphs.runtime.threads import Progress, reporter
@@ -149,7 +149,7 @@ class Query:
                 return self._by_lines(self.method, wanted, report)
             if wanted == "smoothed":
                 raise ModelError("Particles only filter. Smooth with method='unscented' or 'extended'.")
-            return self._by_particles(self.method, wanted == "forecast", _generator(rng), report)
+            return self._by_particles(self.method, wanted == "forecast", as_generator(rng), report)
 
     def _by_lines(
         self, method: Extended | Unscented, wanted: Wanted, report: Report

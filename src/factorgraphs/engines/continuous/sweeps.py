@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from factorgraphs.arrays import Floats, Ints, Ragged
-from factorgraphs.engines.propagation.serial import Tournament, _play, _replay
+from factorgraphs.engines.propagation.serial import Tournament, play_match, replay_matches
 from factorgraphs.engines.sparse.layout import Jacobian
 from factorgraphs.runtime.kernels import inline, leaf
 
@@ -208,10 +208,10 @@ def follow_residuals(
     """Again and again, update the links of the variable whose messages changed most since its last turn."""
     scopes = net.jacobian.scopes
     for node in range(len(queue.keys) - 1, 0, -1):
-        _play(queue, node)
+        play_match(queue, node)
     while updates > 0 and queue.keys[queue.winners[1]] > 0:
         chosen = queue.winners[1]
-        _replay(queue, chosen, 0.0)
+        replay_matches(queue, chosen, 0.0)
         for factor in links.items[links.start[chosen] : links.start[chosen + 1]]:
             begin, updates = net.message_start[scopes.start[factor]], updates - 1
             for k in range(begin, net.message_start[scopes.start[factor + 1]]):
@@ -226,7 +226,7 @@ def follow_residuals(
                     change += abs(net.messages[K] - old[K - begin]) / scale
                     change += abs(net.messages[g] - old[g - begin]) / np.sqrt(scale)
                 degree = links.start[variable + 1] - links.start[variable]
-                _replay(queue, variable, queue.keys[variable] + change / degree)
+                replay_matches(queue, variable, queue.keys[variable] + change / degree)
 
 
 @leaf

@@ -51,7 +51,7 @@ TRUSTED, SHAKEN, COMPARED = range(3)
 """Rounding can leave a tiny pivot where there should be none. Such a pivot changes altogether when the
 coefficients are SHAKEN in their last digits, which a second pass finds when it is COMPARED with that one."""
 
-_AGREEMENT = 1e-11
+AGREEMENT = 1e-11
 _SHAKE = 1.5e-14
 _STEADY = 0.05
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
@@ -122,7 +122,7 @@ def _load_evidence(space: Workspace, variables: Ints, codes: Codes, measured: Me
     for i in range(len(measured.columns)):
         held, values = space.values[measured.columns[i]], measured.values[i]
         for row in range(len(held)):
-            if abs(held[row] - values[row]) > _AGREEMENT * abs(values[row]):
+            if abs(held[row] - values[row]) > AGREEMENT * abs(values[row]):
                 logs[row] = -np.inf
             held[row] = held[row] if held[row] == held[row] else values[row]
 
@@ -221,7 +221,7 @@ def fold_next(block: Floats, first: int, steps: Floats) -> None:
     constants, magnitudes, variances = row[CONSTANT], row[MAGNITUDE], row[VARIANCE]
     for lane in range(len(logs)):
         b, v = constants[lane], variances[lane]
-        conflict = np.inf if abs(b) > _AGREEMENT * magnitudes[lane] else 0.0
+        conflict = np.inf if abs(b) > AGREEMENT * magnitudes[lane] else 0.0
         logs[lane] -= 0.5 * b * b / v if v > 0 else conflict
         masses[lane] += 0.0 if v > 0 else 1.0
 

@@ -41,12 +41,12 @@ def follow_residuals(
     for variable in range(count):
         queue.keys[variable] = _urgency(terms, state, variable)
     for node in range(count - 1, 0, -1):
-        _play(queue, node)
+        play_match(queue, node)
     done = 0
     while done < updates and queue.keys[queue.winners[1]] > tolerance:
         chosen = queue.winners[1]
         state.pending[terms.state_start[chosen]] = 0.0
-        _replay(queue, chosen, 0.0)
+        replay_matches(queue, chosen, 0.0)
         for factor in terms.touching.items[terms.touching.start[chosen] : terms.touching.start[chosen + 1]]:
             if homes[factor, 0] >= 0:
                 update(
@@ -63,7 +63,7 @@ def follow_residuals(
                 for variable in terms.scopes.items[
                     terms.scopes.start[factor] : terms.scopes.start[factor + 1]
                 ]:
-                    _replay(queue, variable, _urgency(terms, state, variable))
+                    replay_matches(queue, variable, _urgency(terms, state, variable))
     return done
 
 
@@ -74,16 +74,16 @@ def _urgency(terms: Terms, state: State, variable: int) -> float:
 
 
 @inline
-def _play(queue: Tournament, node: int) -> None:
+def play_match(queue: Tournament, node: int) -> None:
     left, right = queue.winners[2 * node], queue.winners[2 * node + 1]
     queue.winners[node] = left if queue.keys[left] >= queue.keys[right] else right
 
 
 @inline
-def _replay(queue: Tournament, variable: int, key: float) -> None:
+def replay_matches(queue: Tournament, variable: int, key: float) -> None:
     queue.keys[variable], node = key, (len(queue.keys) + variable) // 2
     while node:
-        _play(queue, node)
+        play_match(queue, node)
         node //= 2
 
 

@@ -20,7 +20,7 @@ from factorgraphs.engines.gaussian.exchange import (
     clear_row,
     fold,
 )
-from factorgraphs.engines.gaussian.inward import _AGREEMENT, LOG_WEIGHT, MASSES, _deviation
+from factorgraphs.engines.gaussian.inward import AGREEMENT, LOG_WEIGHT, MASSES, noise_volume
 from factorgraphs.engines.gaussian.lanes import MOST_LANES, NEXT, TOTALS, shaped
 from factorgraphs.engines.hybrid.parts import Parts
 from factorgraphs.engines.sampling.chains import Keep, Walker, conditional, redraw
@@ -184,7 +184,7 @@ def _run_stage(
         for j in range(width - kept if space.integrates else 0):
             leads, variances = block[j, j], block[j, VARIANCE]
             for lane in range(lanes):  # A loose variable draws the chain, so that it is reported.
-                logs[lane] += log(_deviation(variances[lane]) / abs(leads[lane])) if leads[lane] else 0.0
+                logs[lane] += log(noise_volume(variances[lane]) / abs(leads[lane])) if leads[lane] else 0.0
                 ranks[lane] += leads[lane] == 0
         for lane in range(lanes if is_total else 0):
             totals[0, lane] += logs[lane]
@@ -266,4 +266,4 @@ def _take_row(block: Floats, steps: Floats) -> None:
     for lane in range(len(logs)):
         b, v = constants[lane], variances[lane]
         logs[lane] -= 0.5 * b * b / v if v > 0 else 0.0
-        ranks[lane] += 0.0 if v > 0 else -_BROKEN if abs(b) > _AGREEMENT * magnitudes[lane] else 1.0
+        ranks[lane] += 0.0 if v > 0 else -_BROKEN if abs(b) > AGREEMENT * magnitudes[lane] else 1.0

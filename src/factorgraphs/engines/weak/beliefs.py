@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from factorgraphs.arrays import Floats, Ints, Record
-from factorgraphs.engines.gaussian.inward import _subtract
+from factorgraphs.engines.gaussian.inward import subtract_product
 from factorgraphs.engines.weak.forms import absorb_row, begin_probe, clear, integrate, is_zero, multiply
 from factorgraphs.engines.weak.layout import Network, Ports, Scratch
 from factorgraphs.runtime.kernels import inline, leaf
@@ -113,7 +113,7 @@ def _absorb_factors(net: Network, work: Scratch, cluster: int, lane: int) -> tup
             for c in range(width):
                 column, a = ports.columns[port["first_column"] + c], net.coefficients[at + c]
                 if a != 0:
-                    misfit, error = _subtract(
+                    misfit, error = subtract_product(
                         misfit, a, centre[column] if column >= 0 else net.values[~column]
                     )
                     lost += error

@@ -9,7 +9,7 @@ from factorgraphs.arrays import Floats, Ints
 from factorgraphs.engines.chains.gaussian.gaps import complete_noise, times
 from factorgraphs.engines.chains.gaussian.sources import CANCELLED
 from factorgraphs.model.equations import Rows
-from factorgraphs.model.linear import _compact
+from factorgraphs.model.linear import compacted
 
 
 class Term(NamedTuple):
@@ -29,7 +29,7 @@ class Term(NamedTuple):
 
 
 def compact(rows: Rows) -> Rows:
-    return Rows(*map(_compact, rows, (2, 1, 1, 0)))
+    return Rows(*map(compacted, rows, (2, 1, 1, 0)))
 
 
 def can_solve(rows: Rows, columns: slice) -> bool:
