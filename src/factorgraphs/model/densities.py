@@ -7,7 +7,8 @@ from typing import Any, NoReturn, cast
 from factorgraphs.arrays import Floats, plain
 from factorgraphs.errors import ModelError
 from factorgraphs.model.factors import Factor
-from factorgraphs.model.residuals import Residual, residual
+from factorgraphs.model.residual_calls import residual
+from factorgraphs.model.residuals import Residual
 from factorgraphs.model.variables import Variable
 
 
