@@ -144,7 +144,7 @@ class Catalog:
             )
         whole = self.columns(Variable(declaration, positions[..., 0]))
         first = whole[..., 0] if declaration.reals.dim else whole
-        return np.broadcast_to(first + weights[..., 0, :].argmax(-1), part.shape)
+        return np.broadcast_to(first + weights[..., 0, :].argmax(-1), part.shape).copy()
 
     def flat_ids(self, keys: Keys) -> Ints:
         """The ids of all the single variables that `keys` name, in order."""
