@@ -27,7 +27,7 @@ from factorgraphs.model.variables import Key, Keys, Variable, as_keys
 from factorgraphs.runtime import kernels
 from factorgraphs.runtime.threads import uninterrupted
 
-_TIGHTEST, _LOOSEST, _LARGE = 1e-3, 2.0, 1500
+_TIGHTEST, _LOOSEST, _LARGE = 1e-3, 2.5, 1500
 """The default threshold grows as the square of the number of variables, up to that of a large graph."""
 _HELD = 1e-140
 

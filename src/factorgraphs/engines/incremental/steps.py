@@ -23,8 +23,8 @@ from factorgraphs.runtime.kernels import inline, kernel, leaf, reassociating
 
 _NOISE = np.random.default_rng(0).uniform(0.5, 1.5, 251) * np.random.default_rng(1).choice([-1, 1], 251)
 """Never near zero, which would hide a large variance."""
-_FIT = 5.0
-_QUIET, _NEAR = 0.05, 0.5
+_FIT = 6.0
+_QUIET, _NEAR = 0.04, 0.4
 """Shares of the threshold: below which a change does not spread, and above which a variable moves too."""
 u = np.uint64
 
