@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,8 @@ def solve_incrementally(
     graph: FactorGraph, poses: Key = "poses", *, progress: Progress = None
 ) -> tuple[Solution, float]:
     """Replay a graph, reading each newest pose. Returns the last estimates, and the seconds of that loop."""
+    for pose, _ in islice(replay(graph, trial := Smoother(), poses), 3):  # This loads the kernels.
+        trial.estimate(pose)
     smoother, iterations, converged, began = Smoother(), 0, True, time.perf_counter()
     with reporter(progress) as report:
         for pose, update in replay(graph, smoother, poses):
