@@ -236,7 +236,9 @@ def test_the_changes_of_a_failed_update_still_wait():
 
 
 @pytest.mark.parametrize("place", ["_let_go", "commit"])
-def test_an_interrupt_leaves_the_update_undone_or_whole(monkeypatch, place):
+def test_an_interrupt_leaves_the_update_undone_or_whole(monkeypatch, request, place):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     smoother, twin, original = fg.Smoother(3), fg.Smoother(3), getattr(session.Session, place)
     drive(smoother, 8)
 
