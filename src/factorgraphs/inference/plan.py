@@ -9,7 +9,7 @@ from factorgraphs.arrays import Flags, Floats, singletons
 from factorgraphs.engines.chains import Chain
 from factorgraphs.engines.discrete import exact as discrete
 from factorgraphs.engines.discrete.exact import ExactEngine
-from factorgraphs.engines.discrete.execution import Resources
+from factorgraphs.engines.discrete.execution import Resources, begin_query
 from factorgraphs.engines.discrete.planner import NO_IDS
 from factorgraphs.engines.discrete.tables import Tables
 from factorgraphs.engines.hybrid import exact as hybrid
@@ -42,8 +42,8 @@ from factorgraphs.model.optimisers import Laplace, Optimiser
 from factorgraphs.model.posterior import Posterior
 from factorgraphs.model.selection import Selection
 from factorgraphs.model.variables import Keys
-from factorgraphs.runtime import kernels, limits
-from factorgraphs.runtime.threads import Progress, thread_count
+from factorgraphs.runtime import limits
+from factorgraphs.runtime.threads import Progress
 from factorgraphs.structure.outline import Outline
 
 OnImpossible: TypeAlias = Literal["raise", "flag"]
@@ -281,8 +281,7 @@ class Plan:
         return list_messages(engine, engine.marginals(singletons(self._targets.ids)), case, resources)
 
     def _begin(self, evidence: Any, threads: int | None, progress: Progress) -> tuple[Evidence, Resources]:
-        kernels.count_query()
-        resources = Resources(self._max_memory, None if threads is None else thread_count(threads), progress)
+        resources = begin_query(threads, progress, self._max_memory)
         return read_evidence(self._catalog, evidence, threads), resources
 
     def _over(self, over: Keys | None) -> tuple[Selection, Flags]:

@@ -24,13 +24,13 @@ from factorgraphs.arrays import Floats
 from factorgraphs.engines.chains.discrete import queries
 from factorgraphs.engines.chains.discrete.beliefs import walk
 from factorgraphs.engines.chains.discrete.layout import Chains, Emissions, Transitions, shared_links
-from factorgraphs.engines.discrete.execution import Resources
+from factorgraphs.engines.discrete.execution import Resources, begin_query
 from factorgraphs.errors import ImpossibleEvidence, ModelError, listing
 from factorgraphs.model import categorical
 from factorgraphs.model.graph import FactorGraph
 from factorgraphs.model.numeric import Seed, as_count, as_generator
 from factorgraphs.runtime import kernels, limits
-from factorgraphs.runtime.threads import Progress, reporter, thread_count
+from factorgraphs.runtime.threads import Progress, reporter
 
 _TRIAL_ITERATIONS = 15
 
@@ -82,7 +82,9 @@ class HMM(Unchanging):
         progress: Progress = None,
     ) -> Beliefs:
         """Each step's state given the observations up to it. `after` is the result for the earlier ones."""
-        return self._beliefs(queries.filtered, self._read(observations), after, _resources(threads, progress))
+        return self._beliefs(
+            queries.filtered, self._read(observations), after, begin_query(threads, progress)
+        )
 
     def smooth(
         self,
@@ -93,18 +95,20 @@ class HMM(Unchanging):
         progress: Progress = None,
     ) -> Beliefs:
         """Each step's state given the whole sequence, and the earlier observations that gave `after`."""
-        return self._beliefs(queries.smoothed, self._read(observations), after, _resources(threads, progress))
+        return self._beliefs(
+            queries.smoothed, self._read(observations), after, begin_query(threads, progress)
+        )
 
     def log_likelihood(
         self, observations: Any, *, threads: int | None = None, progress: Progress = None
     ) -> Any:
         """Of each sequence. It is -inf for an impossible one, where the other verbs raise."""
-        data, resources = self._read(observations), _resources(threads, progress)
+        data, resources = self._read(observations), begin_query(threads, progress)
         return data.by_sequence(queries.filtered(self._chains(data, resources), resources).log_z)
 
     def viterbi(self, observations: Any, *, threads: int | None = None, progress: Progress = None) -> Path:
         """The most probable path of states. Among ties, one whole optimum."""
-        data, resources = self._read(observations), _resources(threads, progress)
+        data, resources = self._read(observations), begin_query(threads, progress)
         states, scores = queries.best_paths(self._chains(data, resources, for_sums=False), resources)
         self._check(data, scores)
         return Path(data.by_step(states.astype(np.int64)), data.by_sequence(scores))
@@ -113,7 +117,7 @@ class HMM(Unchanging):
         self, observations: Any, steps: int = 1, *, threads: int | None = None, progress: Progress = None
     ) -> Prediction:
         """The next `steps` states and observations. It also takes the result of `filter` or `smooth`."""
-        steps, resources = as_count(steps, "steps", 0), _resources(threads, progress)
+        steps, resources = as_count(steps, "steps", 0), begin_query(threads, progress)
         past = observations
         if not isinstance(past, Beliefs):
             past = self.filter(observations, threads=threads, progress=progress)
@@ -149,7 +153,7 @@ class HMM(Unchanging):
         progress: Progress = None,
     ) -> Any:
         """`n` paths of states drawn from the posterior, shaped `(n, steps)` for each sequence."""
-        data, resources, n = self._read(observations), _resources(threads, progress), as_count(n, "n", 0)
+        data, resources, n = self._read(observations), begin_query(threads, progress), as_count(n, "n", 0)
         self._require_room(len(data.values), 3 + 1.5 * n / self._size)
         drawn, log_z = queries.drawn_paths(self._chains(data, resources), n, as_generator(rng), resources)
         self._check(data, log_z)
@@ -178,7 +182,7 @@ class HMM(Unchanging):
         names = ("initial", "transition", "emission", *self._emission.parameters)
         if unknown := kept.difference(names):
             raise ModelError(f"fixed takes {listing(map(repr, names))}, not {listing(map(repr, unknown))}.")
-        return self._fit(self._read(data), iterations, tolerance, kept, _resources(threads, progress))
+        return self._fit(self._read(data), iterations, tolerance, kept, begin_query(threads, progress))
 
     @classmethod
     def from_data(
@@ -198,7 +202,7 @@ class HMM(Unchanging):
         """
         size, tries, generator = as_count(states, "states", 1), as_count(tries, "tries", 1), as_generator(rng)
         limits.require(100.0 * size * size, f"A model with {size:,} states")
-        guess, resources = guesser(data, size, emission, generator), _resources(threads, None)
+        guess, resources = guesser(data, size, emission, generator), begin_query(threads, None)
         read, found = None, []
         with reporter(progress) as report:
             for trial in range(tries):
@@ -316,8 +320,3 @@ class HMM(Unchanging):
             report(1.0)
         model.history, model.converged, model._is_plain = tuple(history), converged, self._is_plain
         return model
-
-
-def _resources(threads: int | None, progress: Progress) -> Resources:
-    kernels.count_query()
-    return Resources(None, None if threads is None else thread_count(threads), progress)

@@ -18,12 +18,12 @@ from factorgraphs.arrays import Floats
 from factorgraphs.engines.chains.gaussian.gaps import times
 from factorgraphs.engines.chains.gaussian.layout import Belief, Stack, System
 from factorgraphs.engines.chains.gaussian.passes import Found, Wanted, belief_of, stack_of, sweep, system_of
-from factorgraphs.engines.discrete.execution import Resources
+from factorgraphs.engines.discrete.execution import Resources, begin_query
 from factorgraphs.errors import ImpossibleEvidence, ModelError, Underdetermined, listing
 from factorgraphs.model.graph import FactorGraph
 from factorgraphs.model.numeric import Seed, as_count, as_generator
 from factorgraphs.runtime import kernels, limits
-from factorgraphs.runtime.threads import Progress, reporter, thread_count
+from factorgraphs.runtime.threads import Progress, reporter
 
 
 class StateSpace(Parameters):
@@ -54,7 +54,7 @@ class StateSpace(Parameters):
         progress: Progress = None,
     ) -> Estimates:
         """Each step's state given the observations up to it. `after` is the result for the earlier ones."""
-        return self._estimates("filtered", observations, controls, after, _resources(threads, progress))
+        return self._estimates("filtered", observations, controls, after, begin_query(threads, progress))
 
     def smooth(
         self,
@@ -66,7 +66,7 @@ class StateSpace(Parameters):
         progress: Progress = None,
     ) -> Estimates:
         """Each step's state given the whole series, and the earlier observations that gave `after`."""
-        return self._estimates("smoothed", observations, controls, after, _resources(threads, progress))
+        return self._estimates("smoothed", observations, controls, after, begin_query(threads, progress))
 
     def log_likelihood(
         self,
@@ -79,7 +79,7 @@ class StateSpace(Parameters):
         """Of each series. It is -inf for an impossible one, where the other verbs raise."""
         data = self._read(observations)
         inputs = self._read_controls(controls, data)
-        found, _ = self._run("likelihood", data, inputs, None, _resources(threads, progress))
+        found, _ = self._run("likelihood", data, inputs, None, begin_query(threads, progress))
         return data.by_sequence(found.log_likelihood)
 
     def forecast(
@@ -95,7 +95,7 @@ class StateSpace(Parameters):
 
         A model with controls needs that result, and `controls` has a row for each of the coming steps.
         """
-        steps, past, resources = as_count(steps, "steps", 0), observations, _resources(threads, progress)
+        steps, past, resources = as_count(steps, "steps", 0), observations, begin_query(threads, progress)
         if not isinstance(past, Estimates):
             if self.control is not None:
                 raise ModelError("With controls, forecast takes the result of filter or smooth.")
@@ -153,7 +153,7 @@ class StateSpace(Parameters):
         if not (isinstance(tolerance, Real) and tolerance >= 0):
             raise ModelError(f"tolerance must be a number from 0 up, not {tolerance!r}.")
         free = self.free_names({fixed} if isinstance(fixed, str) else set(fixed))
-        series, quiet = self._read(data), _resources(threads, None)
+        series, quiet = self._read(data), begin_query(threads, None)
         inputs, model, converged = self._read_controls(controls, series), self, False
         history: list[float] = []
         kernels.expect_more_work()
@@ -310,8 +310,3 @@ def _require_possible(found: Found, data: Sequences, earlier: Any) -> None:
             {"step": step},
             () if data.form == "one" else rows,
         )
-
-
-def _resources(threads: int | None, progress: Progress) -> Resources:
-    kernels.count_query()
-    return Resources(None, None if threads is None else thread_count(threads), progress)

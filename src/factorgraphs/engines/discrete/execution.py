@@ -16,7 +16,7 @@ from factorgraphs.engines.discrete.traceback import Collected
 from factorgraphs.errors import TooLarge
 from factorgraphs.model.evidence import NO_SOFT, Evidence
 from factorgraphs.runtime import limits
-from factorgraphs.runtime.kernels import ready
+from factorgraphs.runtime.kernels import count_query, ready
 from factorgraphs.runtime.threads import DONE, STOP, Progress, new_pulse, run_workers, thread_count
 
 Visitor: TypeAlias = Callable[[Collected, Analysis, int, int], None]
@@ -34,6 +34,11 @@ class Resources:
     max_memory: float | None = None
     threads: int | None = None
     progress: Progress = None
+
+
+def begin_query(threads: int | None, progress: Progress, max_memory: float | None = None) -> Resources:
+    count_query()
+    return Resources(max_memory, None if threads is None else thread_count(threads), progress)
 
 
 class Run:

@@ -28,7 +28,7 @@ def engine_of(snapshot: Snapshot, observed: Ints = NO_IDS) -> HybridEngine:
 
 
 @dataclass
-class _Source:
+class ExactSource:
     engine: HybridEngine
     case: Evidence
     max_memory: float | None
@@ -41,7 +41,7 @@ class _Source:
         return self.engine.switches(variable, self.case)
 
 
-def _resources(budget: Budget) -> Resources:
+def resources_of(budget: Budget) -> Resources:
     return Resources(budget.max_memory, budget.threads, budget.report and budget.tick)
 
 
@@ -55,7 +55,7 @@ class Exactly(Approximator[Options]):
 
     def marginals(self, request: Request) -> Estimate:
         marginals = self.engine().marginals(singletons(np.flatnonzero(request.needed)))
-        (log_z,), found = marginals.run(request.evidence, _resources(request.budget))
+        (log_z,), found = marginals.run(request.evidence, resources_of(request.budget))
         return self.estimate(request, found[:, 0], log_z) if log_z > -np.inf else Estimate.impossible()
 
     def estimate(self, request: Request, found: Floats, log_z: float) -> Estimate:
@@ -64,17 +64,17 @@ class Exactly(Approximator[Options]):
         numbers, errors = np.zeros((2, len(is_found)))
         numbers[is_found] = found
         account = exact_account(log_evidence_bounds=(log_z, log_z), log_evidence_error=0.0)
-        source = _Source(self.engine(), request.evidence, request.budget.max_memory)
+        source = ExactSource(self.engine(), request.evidence, request.budget.max_memory)
         return Estimate(numbers, log_z, account, errors, source=source)
 
     def mode(self, request: Request) -> Found:
         maximised = self.lowered(True).widen(request.needed)
-        (score,), best = self.engine(True).mode(maximised, request.evidence, _resources(request.budget))
+        (score,), best = self.engine(True).mode(maximised, request.evidence, resources_of(request.budget))
         return Found(best.states[:, 0], score, score, exact_account(), best.values[:, 0])
 
     def sample(self, count: int, request: Request) -> Drawn | None:
         rng = np.random.default_rng(request.seed)
-        (log_z,), drawn = self.engine().sample(count, rng, request.evidence, _resources(request.budget))
+        (log_z,), drawn = self.engine().sample(count, rng, request.evidence, resources_of(request.budget))
         return (
             Drawn(drawn.states[:, 0], None, exact_account(), drawn.values[:, 0]) if log_z > -np.inf else None
         )

@@ -15,6 +15,7 @@ from factorgraphs.arrays import Floats, Ints, Ragged
 from factorgraphs.engines.discrete.reduction import Domains
 from factorgraphs.runtime.elementary import exp, log
 from factorgraphs.runtime.kernels import inline, leaf, reassociating
+from factorgraphs.runtime.reductions import sum_of
 
 INNER = 256
 """An operand is found through two lists of offsets: one for the last axes, up to about this many entries."""
@@ -213,15 +214,7 @@ def _largest(logs: Floats) -> float:
 def _exponentiate(logs: Floats, peak: float) -> float:
     for i in range(len(logs)):
         logs[i] = exp(logs[i] - peak)
-    return _total(logs)
-
-
-@reassociating
-def _total(values: Floats) -> float:
-    total = 0.0
-    for i in range(len(values)):
-        total += values[i]
-    return total
+    return sum_of(logs)
 
 
 @leaf
@@ -309,7 +302,7 @@ def _summarise(tree: Tree, values: Values, cluster: int, belief: Floats, total: 
     surprise = 0.0
     for state in range(len(belief) // len(message)):
         row = belief[state * len(message) : (state + 1) * len(message)]
-        values.marginals[tree.state_start[cluster] + state] = _total(row) / total
+        values.marginals[tree.state_start[cluster] + state] = sum_of(row) / total
         surprise += _expected_gap(
             row, message, values.tables[tree.table_start[cluster] + state * len(message) :]
         )

@@ -13,7 +13,7 @@ from factorgraphs.engines.nonlinear.programs import retraction
 from factorgraphs.engines.nonlinear.tape import LANES, Inputs, play
 from factorgraphs.engines.sparse.layout import Jacobian
 from factorgraphs.engines.sparse.system import SINGULAR, Analysis, System, Team
-from factorgraphs.errors import ModelError, Underdetermined, listing
+from factorgraphs.errors import ModelError, Underdetermined
 
 _SHARED_WORK, _SLICE = 1.5e6, 4e8
 """In steps of a tape: what is worth sharing among threads, and what is done between two chances to stop."""
@@ -191,8 +191,4 @@ class Problem:
         )
         loose = np.unique(owners[inflations >= min(inflation, 1e30) * 1e-10])
         names = list(structure.model.catalog.names(loose[:10_000]))
-        raise Underdetermined(
-            f"The factors and evidence do not determine {listing(map(repr, names), 12)}. "
-            f"Give {'it' if len(names) == 1 else 'them'} a prior, hold one with evidence, or measure more.",
-            names,
-        )
+        raise Underdetermined.of(names)

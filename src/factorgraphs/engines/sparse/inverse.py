@@ -159,15 +159,6 @@ def _subtract_column(
 
 
 @leaf
-def look_up(
-    panels: Panels, homes: Ints, components: Ints, covariance: Floats, rows: Ints, columns: Ints, out: Floats
-) -> None:
-    """`homes` has each component's clique, and `components` that of every panel's every row."""
-    for k in range(len(out)):
-        out[k] = _entry(panels, homes, components, covariance, rows[k], columns[k])
-
-
-@leaf
 def read_blocks(
     panels: Panels,
     homes: Ints,

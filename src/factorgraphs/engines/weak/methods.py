@@ -3,17 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from factorgraphs.arrays import Floats, Ints, Ragged, chain, grouped, singletons, spans, starts
-from factorgraphs.engines.discrete.execution import Resources
+from factorgraphs.arrays import Ints, chain, grouped, singletons, spans, starts
 from factorgraphs.engines.estimates import Approximator, Drawn, Estimate, Found, Options, Request
-from factorgraphs.engines.hybrid import planner
-from factorgraphs.engines.hybrid.exact import HybridEngine
+from factorgraphs.engines.hybrid.exactly import ExactSource, engine_of, resources_of
 from factorgraphs.engines.hybrid.parts import Parts
 from factorgraphs.engines.propagation.loopy import Loopy
 from factorgraphs.engines.weak.case import Case
@@ -22,7 +19,6 @@ from factorgraphs.engines.weak.passing import Impossible, Passing
 from factorgraphs.errors import TooLarge
 from factorgraphs.model.accounts import Account
 from factorgraphs.model.approximations import BeliefPropagation, ExpectationPropagation, JoinGraph, MiniBucket
-from factorgraphs.model.evidence import Evidence
 from factorgraphs.model.snapshot import Snapshot
 from factorgraphs.runtime.budget import Budget
 from factorgraphs.structure.clusters import ClusterGraph, join_graph
@@ -33,22 +29,6 @@ _SWEEP_LANES = 2048
 """Without an i-bound, about this many lanes are shared among the discrete variables."""
 _MOST_REALS = 16
 _FEW_REALS = 4
-
-
-@dataclass
-class Strong:
-    """The strong junction tree's answers."""
-
-    engine: HybridEngine
-    evidence: Evidence
-    max_memory: float | None
-
-    def joints(self, scopes: Ints) -> Floats:
-        queries = Ragged(np.arange(len(scopes) + 1) * scopes.shape[1], scopes.ravel())
-        return self.engine.marginals(queries).run(self.evidence, Resources(self.max_memory))[1]
-
-    def switches(self, variable: int) -> Ints:
-        return self.engine.switches(variable, self.evidence)
 
 
 class Weak(Approximator[Options], ABC):
@@ -74,7 +54,7 @@ class Weak(Approximator[Options], ABC):
         targets, found = np.flatnonzero(request.needed), None
         if _fits_strongly(case, self.exact_bound(case)):
             with suppress(TooLarge):
-                found = self._exactly(parts, targets, request)
+                found = self._exactly(targets, request)
         found = found or self._by_messages(case, targets, request.budget)
         if found.log_z == -np.inf:
             return Estimate.impossible()
@@ -89,13 +69,11 @@ class Weak(Approximator[Options], ABC):
     def sample(self, count: int, request: Request) -> Drawn | None:
         self._refuse("samples", "JunctionTree, Gibbs or ImportanceSampling")
 
-    def _exactly(self, parts: Parts, targets: Ints, request: Request) -> Estimate:
-        options, budget = planner.Options(free_search(len(parts.is_real)), True, targets[:0]), request.budget
-        engine = self.recent.get(Strong, lambda: HybridEngine(parts, options))
-        resources = Resources(budget.max_memory, budget.threads, budget.report and budget.tick)
-        log_z, numbers = engine.marginals(singletons(targets)).run(request.evidence, resources)
+    def _exactly(self, targets: Ints, request: Request) -> Estimate:
+        engine, budget = engine_of(self.lowered().snapshot), request.budget
+        log_z, numbers = engine.marginals(singletons(targets)).run(request.evidence, resources_of(budget))
         account = Account(exact=True, iterations=1, residual=0.0, skipped=0)
-        source = Strong(engine, request.evidence, budget.max_memory)
+        source = ExactSource(engine, request.evidence, budget.max_memory)
         return Estimate(numbers[:, 0], float(log_z[0]), account, source=source)
 
     def _by_messages(self, case: Case, targets: Ints, budget: Budget) -> Estimate:

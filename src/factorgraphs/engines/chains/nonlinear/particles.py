@@ -9,6 +9,7 @@ from factorgraphs.arrays import Flags, Floats, Ints
 from factorgraphs.engines.chains.nonlinear.functions import Taped, evaluate, wrapped
 from factorgraphs.runtime.elementary import exp
 from factorgraphs.runtime.kernels import leaf, reassociating
+from factorgraphs.runtime.reductions import sum_of
 
 FINE, BAD_STATE, BAD_READING, EXTINCT = range(4)
 
@@ -96,7 +97,7 @@ def _weigh(
         return EXTINCT if is_sound else BAD_READING if math.isfinite(cloud.particles.sum()) else BAD_STATE
     for i in range(count):
         weights[i] = exp(logs[i] - peak)
-    total = _total(weights)
+    total = sum_of(weights)
     gain = peak + math.log(total)
     for i in range(count):
         weights[i] *= 1 / total
@@ -160,14 +161,6 @@ def moments(values: Floats, weights: Floats, angles: Flags, spare: Floats, mean:
         mean[j] = centre + shift
         for k in range(j + 1):
             cov[j, k] = cov[k, j] = _dot(gaps, spare[k], weights)
-
-
-@reassociating
-def _total(values: Floats) -> float:
-    total = 0.0
-    for i in range(len(values)):
-        total += values[i]
-    return total
 
 
 @reassociating
